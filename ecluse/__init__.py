@@ -1,0 +1,1 @@
+"""What two daemons must agree on."""

@@ -1,0 +1,1 @@
+"""Addresses, stored content, templates and signed links."""

@@ -1,0 +1,1 @@
+"""The whole system against practice receivers on loopback."""

@@ -1,0 +1,1 @@
+"""Which mail goes next."""

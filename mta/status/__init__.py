@@ -1,0 +1,1 @@
+"""Why mail waits, and when it will have left."""

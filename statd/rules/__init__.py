@@ -1,0 +1,1 @@
+"""Rules: what operators write, and which budgets a flow must charge."""
