@@ -1,0 +1,363 @@
+"""What belongs to one host: the model of serverConf.yaml, its defaults, and the host's secrets.
+
+Durations are seconds and sizes are bytes. Limits are not here: they are rules, and statd keeps them.
+"""
+
+import functools
+import hmac
+import ipaddress
+import os
+import pickle
+import secrets
+import socket
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr, replace
+
+from ecluse import yamlfile
+from ecluse.terms import DEFAULT, EcluseError, State
+from ecluse.values import (
+    Endpoint,
+    Secret,
+    format_duration,
+    is_loopback,
+    parse_duration,
+    parse_host,
+    parse_ip,
+    parse_size,
+)
+from ecluse.yamlfile import parsed_by
+
+__all__ = [
+    "EMBEDDED",
+    "Config",
+    "Dkim",
+    "Dns",
+    "Endpoint",
+    "Mta",
+    "Relay",
+    "Retention",
+    "Route",
+    "Secret",
+    "Smtp",
+    "SourceIp",
+    "Statd",
+    "Tls",
+    "Webhook",
+    "admin_token",
+    "format_duration",
+    "link_secret",
+    "load",
+    "parse_duration",
+    "statd_secret",
+]
+
+EMBEDDED = Secret("embedded")
+ADMIN_TOKEN_FILE = "admin-token"
+DAY = 86_400.0
+
+
+def _parse_database(text: str) -> Secret:
+    if text != EMBEDDED.reveal() and not text.startswith(("postgresql://", "postgres://")):
+        raise ValueError("expected embedded, or a URL such as postgresql://user:password@host/name")
+    return Secret(text)
+
+
+def _parse_url(text: str) -> str:
+    url = urlsplit(text)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("expected a URL that starts with http:// or https://")
+    if not text.isascii() or not text.isprintable() or " " in text:
+        raise ValueError("a URL must be ASCII, without spaces")
+    return text
+
+
+def _parse_pattern(text: str) -> str:
+    wild = "*" in text or "?" in text
+    name = parse_host(text.replace("*", "x").replace("?", "x"))
+    if wild and not text.isascii():
+        raise ValueError("write a pattern's international names in their xn-- form")
+    return text.lower().removesuffix(".") if wild else name
+
+
+def _parse_nameserver(text: str) -> Endpoint:
+    try:
+        return Endpoint(parse_ip(text), 53)
+    except ValueError:
+        host, port = Endpoint.parse(text)
+        return Endpoint(parse_ip(host), port)
+
+
+Duration = Annotated[float, parsed_by(parse_duration)]
+Period = Annotated[float, Meta(gt=0), parsed_by(parse_duration)]
+Size = Annotated[int, Meta(gt=0), parsed_by(parse_size)]
+Count = Annotated[int, Meta(ge=1)]
+Port = Annotated[int, Meta(ge=1, le=65_535)]
+Host = Annotated[str, parsed_by(parse_host)]
+Pattern = Annotated[str, parsed_by(_parse_pattern)]
+Network = Annotated[str, parsed_by(lambda text: str(ipaddress.ip_network(text)))]
+BaseUrl = Annotated[str, parsed_by(lambda text: _parse_url(text).rstrip("/"))]
+
+
+class Tls(Struct, frozen=True):
+    """With this, gRPC and HTTP speak TLS and submission offers it. A mere client needs only `ca_file`."""
+
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    ca_file: Path | None = None  # Left out: the system's authorities.
+
+    def __post_init__(self) -> None:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("cert_file and key_file go together")
+
+
+class Statd(Struct, frozen=True):
+    listen: Endpoint = Endpoint("127.0.0.1", 7777)
+    metrics: Endpoint = Endpoint("127.0.0.1", 9777)
+    secret: Secret | None = None  # Use statd_secret().
+
+
+class Mta(Struct, frozen=True):
+    name: Annotated[str, Meta(min_length=1, max_length=253)] = field(default_factory=socket.gethostname)
+    stat_servers: tuple[Endpoint, ...] = ()  # Config fills it from statd.listen.
+    http: Endpoint = Endpoint("127.0.0.1", 8025)
+    url: BaseUrl | None = None  # Use Config.api_url.
+    public_url: BaseUrl | None = None
+    submission: Endpoint | None = Endpoint("127.0.0.1", 2587)
+    trusted_networks: tuple[Network, ...] = ()
+    admin_token: Secret | None = None  # Use admin_token().
+    link_secret: Secret | None = None  # Use link_secret().
+    bounce_domain: Host | None = None
+    bounce_listen: Endpoint | None = None
+    children: Annotated[int, Meta(ge=1, le=256)] = 2
+    report_every: Period = 120.0
+    retries: Annotated[tuple[Period, ...], Meta(min_length=1)] = (300.0, 900.0, 3600.0, 14_400.0)
+    max_age: Period = 5 * DAY
+    max_queued: Count = 10_000_000
+    max_message_size: Size = 25_000_000
+
+    def __post_init__(self) -> None:
+        if self.bounce_listen and not self.bounce_domain:
+            raise ValueError("bounce_listen needs bounce_domain")
+
+    def trusts(self, address: str) -> bool:
+        """Whether a client at this IP address may submit without a password."""
+        client = ipaddress.ip_address(address)
+        client = getattr(client, "ipv4_mapped", None) or client
+        return any(client in ipaddress.ip_network(network) for network in self.trusted_networks)
+
+
+class Retention(Struct, frozen=True):
+    bodies: Duration = 3 * DAY
+    history: Duration = 30 * DAY
+
+
+class Dns(Struct, frozen=True):
+    nameservers: tuple[Annotated[Endpoint, parsed_by(_parse_nameserver)], ...] = ()  # Empty: the system's.
+
+
+class Smtp(Struct, frozen=True):
+    port: Port = 25
+    allow_private_mx: bool = False
+    ca_file: Path | None = None  # Trusted beside the system's authorities.
+    sts_port: Port = 443
+
+
+class SourceIp(Struct, frozen=True):
+    address: Annotated[str, parsed_by(parse_ip)] = ""  # Empty: the system's choice.
+    public_id: Host = ""  # Never empty once built.
+    helo: Host = ""  # Use effective_helo.
+    weight: Count = 1
+    include_domains: tuple[Pattern, ...] = ()
+    exclude_domains: tuple[Pattern, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Private addresses may be behind one NAT, so they share an id rather than multiply a limit.
+        if not self.public_id:
+            public = self.address and ipaddress.ip_address(self.address).is_global
+            force_setattr(self, "public_id", self.address if public else DEFAULT)
+
+    @property
+    def effective_helo(self) -> str:
+        return self.helo or system_name()
+
+    def serves(self, domain: str) -> bool:
+        """Whether mail for this domain, in lower-case ASCII, may leave from here."""
+        included = any(fnmatchcase(domain, pattern) for pattern in self.include_domains or ("*",))
+        return included and not any(fnmatchcase(domain, pattern) for pattern in self.exclude_domains)
+
+
+class Relay(Struct, frozen=True):
+    host: Host
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 0  # Once built: the usual port for `tls`, if left out.
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    username: str | None = None
+    password_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if (self.username is None) != (self.password_file is None):
+            raise ValueError("username and password_file go together")
+        if self.password_file and self.tls == "none" and not is_loopback(self.host):
+            raise ValueError("tls: none would send the password in clear; use starttls or implicit")
+        if not self.port:
+            force_setattr(self, "port", {"starttls": 587, "implicit": 465, "none": 25}[self.tls])
+
+    def read_password(self) -> Secret | None:
+        """Read on demand, so that commands and statd need no right to the file."""
+        return read_secret(self.password_file) if self.password_file else None
+
+
+class Route(Struct, frozen=True):
+    """Either a relay, or at least one source IP."""
+
+    ips: tuple[SourceIp, ...] = ()
+    relay: Relay | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.ips) == bool(self.relay):
+            raise ValueError("a route has either ips or a relay")
+
+
+class Dkim(Struct, frozen=True):
+    domain: Host
+    selector: Host
+    key_file: Path
+
+
+class Webhook(Struct, frozen=True):
+    url: Annotated[str, parsed_by(_parse_url)]
+    secret: Secret
+    tenant: str | None = None  # Left out: every tenant.
+    states: tuple[State, ...] = ()  # Empty: every state.
+
+
+def _default_data_dir() -> Path:
+    return Path("/var/lib/ecluse") if os.geteuid() == 0 else Path.home() / ".local/share/ecluse"
+
+
+class Config(Struct, frozen=True):
+    data_dir: Path = field(default_factory=_default_data_dir)
+    database: Annotated[Secret, parsed_by(_parse_database)] = EMBEDDED
+    tls: Tls | None = None
+    statd: Statd = field(default_factory=Statd)
+    mta: Mta = field(default_factory=Mta)
+    retention: Retention = field(default_factory=Retention)
+    dns: Dns = field(default_factory=Dns)
+    smtp: Smtp = field(default_factory=Smtp)
+    routes: dict[str, Route] = field(default_factory=dict)  # Never empty once built, but may lack `default`.
+    dkim: tuple[Dkim, ...] = ()
+    replies_file: Path | None = None
+    webhooks: tuple[Webhook, ...] = ()
+    path: Path | None = field(default=None, name="_path")  # The file that this came from; not a key.
+
+    def __post_init__(self) -> None:
+        if not self.routes:
+            force_setattr(self, "routes", {DEFAULT: Route(ips=(SourceIp(),))})
+        if not self.mta.stat_servers:
+            force_setattr(self, "mta", replace(self.mta, stat_servers=(self.statd.listen.local,)))
+        guarded = [
+            ("statd.listen", self.statd.listen),
+            ("mta.http", self.mta.http),
+            ("mta.submission", self.mta.submission),
+            *(("mta.stat_servers", server) for server in self.mta.stat_servers),
+        ]
+        for key, endpoint in guarded:
+            if endpoint and not endpoint.is_loopback and not self.tls:
+                raise ValueError(
+                    f"{key}: {endpoint} is beyond loopback, which needs tls; see ecluse certs --help"
+                )
+
+    @property
+    def embedded(self) -> bool:
+        return self.database == EMBEDDED
+
+    @property
+    def api_url(self) -> str:
+        """Where commands reach the HTTP API, with no final slash."""
+        return self.mta.url or f"{'https' if self.tls else 'http'}://{self.mta.http.local}"
+
+    def reload(self) -> "Config":
+        return load(self.path) if self.path else self
+
+    def encode(self) -> bytes:
+        """Serialise, secrets included, for a child at the other end of a private socket."""
+        return pickle.dumps(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Undo `encode`. Never use this on bytes from anywhere but our own parent."""
+        config: Self = pickle.loads(data)
+        return config
+
+
+def load(path: Path | str | None = None) -> Config:
+    """Read the file given, or else the one in ECLUSE_CONFIG, or else take every default."""
+    path = path or os.environ.get("ECLUSE_CONFIG")
+    if not path:
+        return Config()
+    return replace(yamlfile.load(Path(path), Config, environment=os.environ), path=Path(path).absolute())
+
+
+@functools.cache
+def system_name() -> str:
+    """The host's full name. The first call may wait for DNS."""
+    return socket.getfqdn()
+
+
+def statd_secret(config: Config) -> Secret:
+    return config.statd.secret or _generated(config, "statd-secret")
+
+
+def admin_token(config: Config) -> Secret:
+    return config.mta.admin_token or _generated(config, ADMIN_TOKEN_FILE)
+
+
+def link_secret(config: Config) -> Secret:
+    """The key of links and return addresses. Derived, so that every mta agrees on it unasked."""
+    return config.mta.link_secret or Secret(
+        hmac.digest(statd_secret(config).reveal().encode(), b"links", "sha256").hex()
+    )
+
+
+def make_data_dir(config: Config) -> Path:
+    try:
+        config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise EcluseError(f"cannot make the data_dir {config.data_dir}: {error.strerror}") from None
+    return config.data_dir
+
+
+def read_secret(path: Path) -> Secret:
+    try:
+        text = path.read_text("utf-8-sig").strip("\r\n")
+    except OSError as error:
+        raise EcluseError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise EcluseError(f"{path} is not UTF-8 text") from None
+    if not text or not text.isprintable():
+        raise EcluseError(f"{path} must hold one line, the secret")
+    return Secret(text)
+
+
+def _generated(config: Config, name: str) -> Secret:
+    """Link a finished file into place: of several processes that race, all read the winner's."""
+    path = make_data_dir(config) / name
+    if not os.path.exists(path):
+        draft = path.with_name(f".{name}.{secrets.token_hex(8)}")
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                print(secrets.token_hex(32), file=file, flush=True)
+                os.fsync(file.fileno())
+            try:
+                os.link(draft, path)
+            finally:
+                draft.unlink()
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise EcluseError(f"cannot write {path}: {error.strerror}") from None
+    return read_secret(path)
