@@ -1,0 +1,157 @@
+-- The moves of a delivery on its way out. Each is one statement over a batch, and each write after the
+-- claim names the claim, so that a process that was taken for dead can change nothing.
+
+-- name: reserve_ids
+SELECT nextval('id_blocks') FROM generate_series(1, $1);
+
+-- name: find_lanes
+-- A lane that another mta is making at this moment is in neither half: the caller asks again.
+WITH wanted AS (
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::smallint[], $5::boolean[], $6::text[])
+        AS wanted (route, domain, tenant, class, retry, public_id)
+), made AS (
+    INSERT INTO lane (route, domain, tenant, class, retry, public_id)
+    SELECT * FROM wanted ORDER BY 1, 2, 3, 4, 5, 6  -- One order for all, or two mtas could deadlock.
+    ON CONFLICT DO NOTHING
+    RETURNING id, route, domain, tenant, class, retry, public_id
+)
+SELECT * FROM made
+UNION ALL
+SELECT id, route, domain, tenant, class, retry, public_id
+FROM wanted JOIN lane USING (route, domain, tenant, class, retry, public_id);
+
+-- name: accept
+-- In a select list, unnest streams its rows. In FROM it would copy every body once more.
+WITH stored AS (
+    INSERT INTO content (id, tenant, sender, message_id, topic, tags, notify, body)
+    SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
+           unnest($5::text[]), string_to_array(unnest($6::text[]), E'\n'), unnest($7::boolean[]),
+           unnest($8::bytea[])
+)
+INSERT INTO waiting (id, lane, content, due_at, expires_at, recipient, variables)
+SELECT unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]),
+       to_timestamp(unnest($12::float8[])), to_timestamp(unnest($13::float8[])),
+       unnest($14::text[]), unnest($15::bytea[]);
+
+-- name: claim
+-- Each lane resumes from a key, which skips the dead entries at the head of the index.
+WITH picked AS MATERIALIZED (
+    SELECT due.ctid
+    FROM unnest($1::bigint[], $2::float8[], $3::bigint[], $4::int[]) AS ask (lane, due_at, id, most),
+    LATERAL (
+        SELECT ctid FROM waiting
+        WHERE lane = ask.lane AND (due_at, id) >= (to_timestamp(ask.due_at), ask.id)
+          AND due_at <= to_timestamp($5)
+        ORDER BY due_at, id LIMIT ask.most
+        FOR UPDATE SKIP LOCKED
+    ) due
+), taken AS (
+    DELETE FROM waiting WHERE ctid = ANY (ARRAY(SELECT ctid FROM picked)) RETURNING *
+), claimed AS (
+    INSERT INTO sending SELECT taken.*, nextval('claims'), $6 FROM taken RETURNING *
+)
+SELECT id, claim, lane, content, date_part('epoch', due_at), date_part('epoch', expires_at),
+       attempts, setbacks, recipient, variables,
+       (SELECT reason FROM lane, suppressions(recipient, tenant, class, content) reason
+        WHERE lane.id = claimed.lane AND EXISTS (SELECT FROM suppression) LIMIT 1)
+FROM claimed ORDER BY due_at, id;
+
+-- name: next_due
+SELECT ask.lane, later.due_at
+FROM unnest($1::bigint[]) AS ask (lane),
+LATERAL (
+    SELECT due_at FROM waiting WHERE lane = ask.lane AND due_at > to_timestamp($2) ORDER BY due_at LIMIT 1
+) later;
+
+-- name: load
+-- A body over $2 bytes stays behind until its turn comes. Its size is known without reading it.
+SELECT id, sender, octet_length(body), CASE WHEN octet_length(body) <= $2 THEN body END
+FROM content WHERE id = ANY ($1::bigint[]);
+
+-- name: hand_over
+-- Marks what is about to get its final dot, and stores what the last dots delivered, in one commit.
+-- Only the claims that it returns may be sent.
+WITH success AS (
+    DELETE FROM sending
+    USING unnest($3::bigint[], $4::bigint[], $5::text[], $6::text[], $7::text[], $8::text[])
+        AS result (id, claim, answer, public_id, mx, address)
+    WHERE sending.id = result.id AND sending.claim = result.claim
+    RETURNING sending.*, answer, public_id, mx, address
+), stored AS (
+    INSERT INTO ended (id, lane, content, due_at, expires_at, attempts, state, recipient, reply,
+                       public_id, mx, address)
+    SELECT id, lane, content, due_at, expires_at, attempts + 1, 'delivered', recipient, answer,
+           public_id, mx, address
+    FROM success
+)
+UPDATE sending SET handed = true
+FROM unnest($1::bigint[], $2::bigint[]) AS mark (id, claim)
+WHERE sending.id = mark.id AND sending.claim = mark.claim AND interrupted_at IS NULL
+RETURNING sending.claim;
+
+-- name: settle
+-- Stores what became of claims that were not delivered. A known result overrides "interrupted".
+WITH result AS (
+    SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::float8[], $6::int[],
+                         $7::int[], $8::text[], $9::text[])
+        AS result (id, claim, state, lane, due_at, attempts, setbacks, cause, reply)
+), interrupted AS (
+    UPDATE sending
+    SET interrupted_at = now(), attempts = result.attempts, cause = result.cause, reply = result.reply
+    FROM result
+    WHERE sending.id = result.id AND sending.claim = result.claim AND result.state = 'interrupted'
+), settled AS (
+    DELETE FROM sending USING result
+    WHERE sending.id = result.id AND sending.claim = result.claim AND result.state <> 'interrupted'
+    RETURNING result.state, result.id, result.lane, content, to_timestamp(result.due_at) AS due_at,
+              expires_at, result.attempts, result.setbacks, recipient, variables,
+              CASE WHEN result.reply IS NULL THEN sending.cause ELSE result.cause END AS cause,
+              coalesce(result.reply, sending.reply) AS reply
+), requeued AS (
+    INSERT INTO waiting
+    SELECT id, lane, content, due_at, expires_at, attempts, setbacks, recipient, variables, cause, reply
+    FROM settled WHERE state = 'queued'
+)
+INSERT INTO ended (id, lane, content, due_at, expires_at, attempts, state, recipient, variables, cause, reply)
+SELECT id, lane, content, due_at, expires_at, attempts, state, recipient, variables, cause, reply
+FROM settled WHERE state <> 'queued';
+
+-- name: note_refusals
+INSERT INTO refusal (delivery, public_id, mx, address, step, outcome, cause, reply)
+SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[],
+                     $8::text[]);
+
+-- name: recover
+-- Claims that nobody works on: those of host $1 that are not among $2, and those of hosts that are gone.
+WITH lost AS MATERIALIZED (
+    SELECT id, handed FROM sending
+    WHERE interrupted_at IS NULL
+      AND CASE WHEN host = $1 THEN claim NOT IN (SELECT unnest($2::bigint[]))
+               ELSE NOT EXISTS (SELECT FROM host WHERE host.id = sending.host) END
+    FOR UPDATE SKIP LOCKED
+), interrupted AS (
+    UPDATE sending
+    SET interrupted_at = now(), attempts = attempts + 1, cause = 'unknown',
+        reply = 'the sending process stopped after the hand-over: the message may have arrived'
+    WHERE id = ANY (ARRAY(SELECT id FROM lost WHERE handed))
+), untried AS (
+    DELETE FROM sending WHERE id = ANY (ARRAY(SELECT id FROM lost WHERE NOT handed)) RETURNING *
+), requeued AS (
+    INSERT INTO waiting
+    SELECT id, lane, content, due_at, expires_at, attempts, setbacks, recipient, variables, cause, reply
+    FROM untried
+)
+SELECT count(*) FILTER (WHERE NOT handed), count(*) FILTER (WHERE handed) FROM lost;
+
+-- name: expire
+WITH stale AS (
+    DELETE FROM waiting WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM waiting WHERE expires_at <= to_timestamp($1)
+        ORDER BY expires_at LIMIT $2 FOR UPDATE SKIP LOCKED
+    )) RETURNING *
+), stored AS (
+    INSERT INTO ended (id, lane, content, due_at, expires_at, attempts, state, recipient, variables, cause, reply)
+    SELECT id, lane, content, due_at, expires_at, attempts, 'expired', recipient, variables, cause, reply
+    FROM stale
+)
+SELECT count(*) FROM stale;
