@@ -1,0 +1,272 @@
+"""Find the budgets that a path or a flow charges, with their limits.
+
+For each kind of rule:
+1. Every named rule that matches applies. The operator's rules override the shipped rule of the same
+   patterns, field by field.
+2. The rule `*` gives the fields that none of those sets.
+3. Rules that count the same thing share a budget, which takes the tightest value of each field. A
+   domain, relay, public id or tenant therefore keeps its counters when it gets a rule of its own.
+
+A Rulebook never changes: an edit makes a new one. Answers are cached, since they are asked per grant.
+"""
+
+import dataclasses
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ecluse.limits.spec import BudgetKey, Kind, Limits
+from ecluse.terms import Flow, Path
+from ecluse.v1.terms_pb2 import Terms
+from statd.rules.model import Rule
+from statd.rules.names import ANY, PatternIndex, has_wildcard
+from statd.rules.shipped import SHIPPED, identity
+
+CACHE_SIZE = 32_768
+LATELY = 24 * 3600  # How long an address stays under the rule that its MX name matched.
+
+_LIMITS = {field.name for field in dataclasses.fields(Limits)}
+_COUNTED = {"max_connections", "per_minute", "per_hour", "per_day", "cold_per_day", "warmup"}
+
+
+class Bound(NamedTuple):
+    """A budget, as the rules bind it."""
+
+    key: BudgetKey
+    limits: Limits
+    origins: Mapping[str, str]  # By field of Limits, the rule that gives its value.
+
+
+class PathRules(NamedTuple):
+    budgets: tuple[Bound, ...]  # The first stands for the provider or relay, and answers for its replies.
+    terms: Terms  # Shared between callers: copy it, do not change it.
+    provider: str
+    pattern: str  # What to write in a rule, or a pause, for that provider.
+
+
+class Setting(NamedTuple):
+    value: Any
+    origin: str
+
+
+Settings = dict[str, Setting]
+Patterns = tuple[str, ...]
+
+
+@dataclasses.dataclass
+class _Family:
+    """The rules of one kind that have the same patterns."""
+
+    patterns: Patterns
+    shipped: Settings = dataclasses.field(default_factory=dict)
+    written: list[tuple[tuple[str, ...], Settings]] = dataclasses.field(default_factory=list)
+
+    def settings(self, public_id: str) -> list[Settings]:
+        """What each rule that applies to this public id sets."""
+        written = [settings for scope, settings in self.written if not scope or public_id in scope]
+        kept = _without(self.shipped, written)
+        return [kept | settings for settings in written] or ([kept] if kept else [])
+
+
+class Rulebook:
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self.rules = tuple(rules)
+        self._families = _families(self.rules)
+        self._index = {
+            kind: PatternIndex(
+                (pattern, patterns) for patterns in families for pattern in patterns if pattern != ANY
+            )
+            for kind, families in self._families.items()
+        }
+        self._sightings: OrderedDict[str, dict[Patterns, float]] = OrderedDict()
+        self._named_mx = lru_cache(CACHE_SIZE)(self._match_mx)
+        self._path_rules = lru_cache(CACHE_SIZE)(self._bind_path)
+        self.for_name = lru_cache(CACHE_SIZE)(self._bind_name)
+
+    def revised(self, rules: Iterable[Rule]) -> "Rulebook":
+        """A book of other rules that remembers at which addresses providers were seen."""
+        book = Rulebook(rules)
+        book._sightings = self._sightings
+        return book
+
+    def for_path(self, path: Path, now: float) -> PathRules:
+        """The budgets of a connection on this path: its MX and its public id, or its relay."""
+        if path.relay:
+            return self._path_rules(Kind.RELAY, path.relay, "", "", ())
+        named = self._named_mx(path.mx)
+        if named:
+            self._remember(path.address, named, now)
+        elif seen := self._sightings.get(path.address):
+            families = self._families[Kind.MX]
+            named = tuple(
+                patterns for patterns, at in seen.items() if now - at < LATELY and patterns in families
+            )
+        return self._path_rules(Kind.MX, path.mx, path.address, path.public_id, named)
+
+    def for_flow(self, flow: Flow, now: float) -> tuple[Bound, ...]:
+        """The budgets of a message: those of its path, its domain and its tenant."""
+        sender = flow.path.relay or flow.path.public_id
+        tenant = self.for_name(Kind.TENANT, flow.tenant, "")
+        return (
+            *self.for_path(flow.path, now).budgets,
+            *self.for_name(Kind.DOMAIN, flow.domain, sender),
+            *(_pauses_only(tenant) if flow.retry else tenant),
+        )
+
+    def _match_mx(self, name: str) -> tuple[Patterns, ...]:
+        return tuple(dict.fromkeys(patterns for _, patterns in self._index[Kind.MX].find(name)))
+
+    def _remember(self, address: str, named: tuple[Patterns, ...], now: float) -> None:
+        self._sightings.setdefault(address, {}).update(dict.fromkeys(named, now))
+        self._sightings.move_to_end(address)
+        if len(self._sightings) > CACHE_SIZE:
+            self._sightings.popitem(last=False)
+
+    def _bind_name(self, kind: Kind, name: str, public_id: str) -> tuple[Bound, ...]:
+        """The budgets of a domain, a public id or a tenant."""
+        return _bind(self._settle_name(kind, name, public_id))
+
+    def _bind_path(
+        self, kind: Kind, name: str, address: str, public_id: str, named: tuple[Patterns, ...]
+    ) -> PathRules:
+        if kind is Kind.RELAY:
+            settled = self._settle_name(kind, name, "")
+            for settings in settled.values():
+                settings["reserve"] = Setting(0.0, "")
+            budgets = _bind(settled)
+            return PathRules(budgets, _terms(budgets, _tightest(settled.values())), name, name)
+        settled = defaultdict(dict)
+        for patterns, settings in self._apply(kind, named, public_id):
+            shared = patterns != (ANY,) and _value(settings, "shared", True)
+            key = BudgetKey(kind, ",".join(patterns), "" if shared else address, _per_ip(settings, public_id))
+            settled[key] = _tightest([settled[key], settings])
+        budgets = tuple(sorted(_bind(settled), key=_precedence))
+        every = _tightest(settled.values())
+        pattern = budgets[0].key.pattern.partition(",")[0]
+        pattern = name if pattern == ANY else pattern
+        provider = _value(settled[budgets[0].key], "name", None) or _value(every, "name", pattern)
+        return PathRules(
+            budgets + self.for_name(Kind.IP, public_id, ""), _terms(budgets, every), provider, pattern
+        )
+
+    def _settle_name(self, kind: Kind, name: str, public_id: str) -> dict[BudgetKey, Settings]:
+        matched = {patterns: pattern for pattern, patterns in reversed(self._index[kind].find(name))}
+        settled: dict[BudgetKey, Settings] = defaultdict(dict)
+        for patterns, settings in self._apply(kind, matched, public_id):
+            pattern = matched.get(patterns, "")
+            key = BudgetKey(
+                kind, pattern if has_wildcard(pattern) else "", name, _per_ip(settings, public_id)
+            )
+            settled[key] = _tightest([settled[key], settings])
+        return settled
+
+    def _apply(
+        self, kind: Kind, named: Iterable[Patterns], public_id: str
+    ) -> list[tuple[Patterns, Settings]]:
+        """What each named rule sets, then what is left for `*` to set."""
+        families = self._families[kind]
+        applied = [(patterns, each) for patterns in named for each in families[patterns].settings(public_id)]
+        taken = [_without(settings, [{"per_ip": None}]) for _, settings in applied]
+        if (ANY,) in families:
+            applied += [((ANY,), _without(each, taken)) for each in families[ANY,].settings(public_id)]
+        return applied
+
+
+def _families(rules: Iterable[Rule]) -> dict[Kind, dict[Patterns, _Family]]:
+    families: dict[Kind, dict[Patterns, _Family]] = {kind: {} for kind in Kind}
+    for rule in SHIPPED:
+        families[rule.kind][rule.patterns] = _Family(
+            rule.patterns, _settings(rule, f"{rule.label} (shipped)")
+        )
+    for rule in rules:
+        kind, patterns, scope = identity(rule)
+        family = families[kind].setdefault(patterns, _Family(patterns))
+        family.written.append((scope, _settings(rule, rule.label)))
+    return families
+
+
+def _settings(rule: Rule, origin: str) -> Settings:
+    return {field: Setting(value, origin) for field, value in rule.settings().items()}
+
+
+def _value(settings: Settings, field: str, default: Any) -> Any:
+    return settings[field].value if field in settings else default
+
+
+def _per_ip(settings: Settings, public_id: str) -> str:
+    return public_id if _value(settings, "per_ip", True) else ""
+
+
+def _without(settings: Settings, others: Iterable[Mapping[str, object]]) -> Settings:
+    taken = {field for other in others for field in other}
+    return {field: setting for field, setting in settings.items() if field not in taken}
+
+
+def _tightest(several: Iterable[Settings]) -> Settings:
+    merged: Settings = {}
+    for settings in several:
+        for field, setting in settings.items():
+            if field not in merged or _is_tighter(field, setting.value, merged[field].value):
+                merged[field] = setting
+    return merged
+
+
+def _is_tighter(field: str, value: Any, other: Any) -> bool:
+    match field:
+        case "reserve" | "paused_until":
+            return bool(value > other)
+        case "warmup":
+            return bool(value.start > other.start)
+        case "tls":
+            return bool(value == "required")
+        case _:
+            return bool(value < other)
+
+
+def _bind(settled: Mapping[BudgetKey, Settings]) -> tuple[Bound, ...]:
+    """A budget for each key that has something to count or to hold."""
+    reserve = {field: setting for field, setting in _tightest(settled.values()).items() if field == "reserve"}
+    budgets = []
+    for key, settings in settled.items():
+        if _COUNTED & settings.keys() or _value(settings, "paused_until", 0):
+            chosen = {field: setting for field, setting in (reserve | settings).items() if field in _LIMITS}
+            limits = Limits(**{field: setting.value for field, setting in chosen.items()})
+            budgets.append(
+                Bound(key, limits, {field: origin for field, (_, origin) in chosen.items() if origin})
+            )
+    return tuple(budgets)
+
+
+def _precedence(budget: Bound) -> tuple[bool, bool, bool]:
+    """A provider's own budget goes first, and a mere pause never takes its place."""
+    counts = bool(_COUNTED & budget.origins.keys())
+    return not counts, budget.key.pattern == ANY, budget.limits.max_connections is None
+
+
+def _terms(budgets: tuple[Bound, ...], settings: Settings) -> Terms:
+    connections = settings["max_connections"].value
+    return Terms(
+        budget=next(str(budget.key) for budget in budgets if budget.limits.max_connections == connections),
+        max_connections=connections,
+        max_messages_per_connection=settings["max_messages_per_connection"].value,
+        tls_required=_value(settings, "tls", None) == "required",
+        timeouts={
+            field.removeprefix("timeouts."): setting.value
+            for field, setting in settings.items()
+            if field.startswith("timeouts.")
+        },
+    )
+
+
+def _pauses_only(budgets: tuple[Bound, ...]) -> list[Bound]:
+    """A tenant's budget does not count retries, but its pause holds them."""
+    return [
+        Bound(
+            key._replace(pattern="retries"),
+            Limits(paused_until=until),
+            {"paused_until": origins["paused_until"]},
+        )
+        for key, limits, origins in budgets
+        if (until := limits.paused_until)
+    ]

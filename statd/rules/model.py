@@ -1,0 +1,180 @@
+"""A rule as an operator writes it.
+
+A Rule that exists is valid, and its names have their one spelling: whatever builds one, from a file,
+an edit or the database, goes through the same checks. A field left at None is not set.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, force_setattr
+
+from ecluse.limits.spec import DEFAULT_LADDER, Kind, Warmup
+from statd.rules import names
+from statd.rules.names import ANY
+
+MAX_PATTERNS = 100
+MAX_TIMEOUT = 3600
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Names = str | tuple[str, ...] | None
+Step = Literal["connect", "greeting", "command", "body", "dot"]
+
+_CAPS = {"per_minute", "per_hour", "per_day", "reserve", "paused"}
+_CONNECTIONS = {"max_connections", "max_messages_per_connection"}
+FIELDS = {
+    Kind.MX: _CAPS | _CONNECTIONS | {"public_ids", "name", "shared", "per_ip", "tls", "timeouts"},
+    Kind.DOMAIN: _CAPS | {"public_ids", "per_ip"},
+    Kind.RELAY: _CAPS - {"reserve"} | _CONNECTIONS | {"timeouts"},
+    Kind.IP: _CAPS | {"warmup"},
+    Kind.TENANT: _CAPS | {"cold_per_day", "trusted"},
+}
+_SPELLING: dict[Kind, Callable[[str], str]] = {
+    Kind.MX: names.host_pattern,
+    Kind.DOMAIN: names.host_pattern,
+    Kind.RELAY: names.plain_name,
+    Kind.IP: names.public_id,
+    Kind.TENANT: names.plain_name,
+}
+
+
+class Ladder(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    start: date
+    days: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=366)] | None = None
+
+
+class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    mx: Names = None
+    domain: Names = None
+    relay: Names = None
+    ip: Names = None
+    tenant: Names = None
+    public_ids: Names = None
+    name: Annotated[str, Meta(min_length=1, max_length=60)] | None = None
+    max_connections: Count | None = None
+    max_messages_per_connection: Count | None = None
+    per_minute: Count | None = None
+    per_hour: Count | None = None
+    per_day: Count | None = None
+    cold_per_day: Count | None = None
+    reserve: str | float | None = None
+    warmup: Ladder | None = None
+    trusted: bool | None = None
+    shared: bool | None = None
+    per_ip: bool | None = None
+    tls: Literal["required", "opportunistic"] | None = None
+    timeouts: dict[Step, str | float] | None = None
+    paused: bool | datetime | None = None
+
+    def __post_init__(self) -> None:
+        if sum(getattr(self, kind) is not None for kind in Kind) != 1:
+            raise ValueError("a rule needs exactly one of mx, domain, relay, ip and tenant")
+        patterns = _spelled(getattr(self, self.kind), _SPELLING[self.kind])
+        force_setattr(self, self.kind, patterns[0] if len(patterns) == 1 else patterns)
+        if self.public_ids is not None:
+            force_setattr(self, "public_ids", _spelled(self.public_ids, names.public_id))
+        if self.reserve is not None:
+            force_setattr(self, "reserve", f"{_percent(self.reserve):g}%")
+        if isinstance(self.paused, datetime):
+            force_setattr(self, "paused", self.paused.replace(tzinfo=self.paused.tzinfo or UTC))
+        self._check_fields()
+        self._check_values()
+
+    @property
+    def kind(self) -> Kind:
+        return next(kind for kind in Kind if getattr(self, kind) is not None)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return _listed(getattr(self, self.kind))
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        """The public ids to which the rule is confined; empty for all of them."""
+        return _listed(self.public_ids or ())
+
+    @property
+    def label(self) -> str:
+        subject = f"{self.kind} {', '.join(self.patterns)}"
+        return f"{subject} from {', '.join(self.scope)}" if self.scope else subject
+
+    def fields(self) -> dict[str, Any]:
+        """What the rule sets, as written, apart from what it matches."""
+        matching = (self.kind, "public_ids")
+        return {
+            name: value for name, value in asdict(self).items() if value is not None and name not in matching
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """What the rule sets, in the units of Limits. Each timeout is a setting of its own."""
+        settings = self.fields()
+        for step, duration in settings.pop("timeouts", {}).items():
+            settings[f"timeouts.{step}"] = _seconds(duration)
+        if self.reserve is not None:
+            settings["reserve"] = _percent(self.reserve) / 100
+        if self.warmup is not None:
+            settings["warmup"] = Warmup(self.warmup.start, self.warmup.days or DEFAULT_LADDER)
+        if (paused := settings.pop("paused", None)) is not None:
+            settings["paused_until"] = _end_of(paused)
+        return settings
+
+    def _check_fields(self) -> None:
+        for field in [*self.fields(), *(["public_ids"] if self.scope else [])]:
+            if field in FIELDS[self.kind]:
+                continue
+            if self.kind is Kind.DOMAIN and field in _CONNECTIONS:
+                raise ValueError(
+                    f"receivers count connections by machine, so {field} belongs on an mx rule: write "
+                    f'{{mx: "HOST", {field}: {getattr(self, field)}}}, where HOST is an MX that '
+                    f"`ecluse explain someone@{self.patterns[0].replace(ANY, 'example')}` shows"
+                )
+            kinds = " and ".join(kind for kind in Kind if field in FIELDS[kind])
+            raise ValueError(f"{field} is for {kinds} rules, not for {self.kind} rules")
+
+    def _check_values(self) -> None:
+        if ANY in self.patterns and len(self.patterns) > 1:
+            raise ValueError("* cannot be part of a list: give it a rule of its own")
+        if ANY in self.scope:
+            raise ValueError("leave public_ids out to match every public id")
+        if self.shared and self.mx == ANY:
+            raise ValueError("the MXs under * cannot share a budget: to limit all mail, write an ip rule")
+        if self.name is not None and not self.name.isprintable():
+            raise ValueError("name must be one line of printable text")
+        for step, duration in (self.timeouts or {}).items():
+            if not 0 < _seconds(duration) <= MAX_TIMEOUT:
+                raise ValueError(f"the {step} timeout must be above 0 and at most 1h")
+
+
+def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value
+
+
+def _spelled(value: str | tuple[str, ...], spell: Callable[[str], str]) -> tuple[str, ...]:
+    if not 1 <= len(_listed(value)) <= MAX_PATTERNS:
+        raise ValueError(f"a list holds from 1 to {MAX_PATTERNS} names")
+    return tuple(sorted(set(map(spell, _listed(value)))))
+
+
+def _percent(reserve: str | float) -> float:
+    if reserve == 0:
+        return 0
+    if found := re.fullmatch(r"\s*([0-9]{1,2}(?:\.[0-9]{1,2})?)\s*%\s*", str(reserve)):
+        return float(found[1])
+    raise ValueError("reserve is a percentage below 100, such as 5%")
+
+
+def _seconds(duration: str | float) -> float:
+    found = re.fullmatch(r"([0-9.]+)\s*([smh]?)", str(duration))
+    if not found:
+        raise ValueError("a duration is written like 30s or 5m")
+    return float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[found[2]]
+
+
+def _end_of(paused: bool | datetime) -> float:
+    if isinstance(paused, datetime):
+        return paused.timestamp()
+    return math.inf if paused else 0.0
