@@ -1,0 +1,167 @@
+"""What every long-running process shares: its event loop, signals, logs and last words.
+
+Log with the standard module, and put variable parts in `extra`: `log.warning("path rests", extra={"mx": mx})`.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import ctypes
+import functools
+import json
+import logging
+import os
+import re
+import resource
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+from ecluse.config import Config, load
+from ecluse.db.connect import UNAVAILABLE
+from ecluse.terms import EcluseError
+
+log = logging.getLogger(__name__)
+
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class Logfmt(logging.Formatter):
+    """One line a record, in printable ASCII, whatever a remote server put in it."""
+
+    def __init__(self, process: str) -> None:
+        super().__init__()
+        self._process = process
+
+    def format(self, record: logging.LogRecord) -> str:
+        second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+        fields: dict[str, object] = {
+            "time": f"{second}.{int(record.msecs):03}Z",
+            "level": record.levelname.lower(),
+            "process": self._process,
+            "msg": record.getMessage(),
+        }
+        fields |= {key: value for key, value in vars(record).items() if key not in _RECORD_FIELDS}
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        return " ".join(f"{key}={_quoted(str(value))}" for key, value in fields.items())
+
+
+def _quoted(text: str) -> str:
+    return text if re.fullmatch(r"[\w.:/@*+-]+", text, re.ASCII) else json.dumps(text)
+
+
+def set_up_logging(process: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Logfmt(process))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    for chatty in ("aiohttp.access", "mail.log", "grpc"):  # These write a line for each success.
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+
+
+def run(serve: Callable[[asyncio.Event], Awaitable[None]], process: str = "") -> None:
+    """Run `serve(stop)`; SIGTERM and SIGINT set `stop`. A fault that the operator can mend exits with 1."""
+    set_up_logging(process or getattr(serve, "func", serve).__module__.partition(".")[0])
+    _raise_open_file_limit()
+    failed = False
+    try:
+        uvloop.run(_serve_with_signals(serve))
+    except* (EcluseError, *UNAVAILABLE) as group:
+        log.error(_last_words(group))
+        failed = True
+    if failed:
+        sys.exit(1)
+
+
+def main(serve: Callable[[Config, asyncio.Event], Awaitable[None]]) -> None:
+    """Be `python -m statd` or `python -m mta`."""
+    process = serve.__module__.partition(".")[0]
+    parser = argparse.ArgumentParser(prog=process)
+    parser.add_argument("-c", "--config", metavar="FILE", help="default: $ECLUSE_CONFIG")
+    path = parser.parse_args().config
+    run(lambda stop: serve(load(path), stop), process)
+
+
+def on_hangup(callback: Callable[[], object]) -> None:
+    """Call this on each SIGHUP. If it raises EcluseError, say so and go on as before."""
+
+    def reload() -> None:
+        try:
+            callback()
+        except EcluseError as error:
+            log.error("not reloaded", extra={"error": error})
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
+
+
+async def _serve_with_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_hangup(lambda: None)
+    await serve(stop)
+
+
+def _last_words(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, OSError) and (
+        bind := re.search(r"bind on address \('(.*)', (\d+).*: (.*)", str(error))
+    ):
+        return f"cannot listen on {bind[1]}:{bind[2]}: {bind[3]}"
+    return str(error) or type(error).__name__
+
+
+def _raise_open_file_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # Some systems refuse their own hard limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def die_with_parent(number: int = signal.SIGKILL, parent: int | None = None) -> None:
+    """Have Linux send this signal when the thread that started this process ends, even by kill -9."""
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_PDEATHSIG, int(number))
+    if parent is not None and os.getppid() != parent:  # It died before we asked.
+        os._exit(1)
+
+
+def tied_to_us(number: int = signal.SIGKILL) -> Callable[[], None]:
+    """Return a `preexec_fn` for a subprocess that must not outlive the calling thread."""
+    return functools.partial(die_with_parent, number, os.getpid())
+
+
+class Outage:
+    """Logs the start and the end of a database outage, and not each try in between."""
+
+    def __init__(self, job: str) -> None:
+        self._job = job
+        self.ongoing = False
+
+    def failed(self, error: BaseException) -> None:
+        if not self.ongoing:
+            log.warning("database away", extra={"job": self._job, "error": _last_words(error)})
+        self.ongoing = True
+
+    def succeeded(self) -> None:
+        if self.ongoing:
+            log.info("database back", extra={"job": self._job})
+        self.ongoing = False
+
+
+async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str = "") -> None:
+    """Run a job now, and again `seconds` after each end, through database outages, until cancelled."""
+    outage = Outage(name or getattr(job, "__qualname__", "periodic"))
+    while True:
+        try:
+            await job()
+        except UNAVAILABLE as error:
+            outage.failed(error)
+        else:
+            outage.succeeded()
+        await asyncio.sleep(seconds)

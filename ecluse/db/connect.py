@@ -1,0 +1,219 @@
+"""Connections to PostgreSQL. On all of them commits are synchronous, and a timestamptz is epoch seconds."""
+
+import asyncio
+import contextlib
+import functools
+import math
+import os
+import re
+from collections.abc import AsyncIterator
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import quote
+
+import asyncpg
+
+from ecluse.config import Config
+from ecluse.terms import EcluseError
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
+else:
+    Connection, Pool = asyncpg.Connection, asyncpg.Pool
+
+CONNECT_TIMEOUT = 5.0
+COMMAND_TIMEOUT = 30.0
+CLUSTER_FOLDER = "postgres"  # In data_dir. The embedded cluster's socket is in it too.
+CLUSTER_USER = "ecluse"
+
+_SETTINGS = {
+    "application_name": "ecluse",
+    "synchronous_commit": "on",
+    "jit": "off",  # Compiling costs more than any of our statements.
+    "timezone": "UTC",
+    # Have the server notice a host that vanished, and free its locks, in half a minute.
+    "tcp_keepalives_idle": "15",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
+_POSTGRES_EPOCH = 946_684_800_000_000  # 2000-01-01, in microseconds.
+_INFINITIES = {2**63 - 1: math.inf, -(2**63): -math.inf}
+_LONGEST_SOCKET_FOLDER = 85  # A Unix socket's whole path has about 100 bytes.
+
+
+class DatabaseUnavailable(EcluseError):
+    """No connection could be made."""
+
+
+# "The database is away: try again." A write that raised one of these may or may not have been committed.
+UNAVAILABLE: tuple[type[Exception], ...] = (
+    DatabaseUnavailable,
+    OSError,  # Timeouts too.
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,  # Shutting down, starting up, or the statement was cancelled.
+    asyncpg.InsufficientResourcesError,  # A full disk, or too many connections.
+    asyncpg.ReadOnlySQLTransactionError,  # A failover left us on a standby.
+    asyncpg.TransactionRollbackError,  # A deadlock.
+    asyncpg.InterfaceError,  # The connection is closed.
+    asyncpg.InternalClientError,  # The server said goodbye to an idle connection.
+)
+
+
+def resolve_dsn(config: Config) -> str:
+    if not config.embedded:
+        return config.database.reveal()
+    folder = config.data_dir / CLUSTER_FOLDER
+    if not os.path.exists(folder / "postmaster.pid"):
+        raise DatabaseUnavailable(
+            f"no embedded database is running in {config.data_dir}: "
+            "start ecluse up, or set database to a postgresql:// URL"
+        )
+    return cluster_dsn(folder)
+
+
+def cluster_dsn(folder: Path, database: str = "postgres") -> str:
+    """The DSN of an embedded cluster. If its path is awkward, the DSN holds only while this process lives."""
+    host = str(folder.absolute())
+    if len(os.fsencode(host)) > _LONGEST_SOCKET_FOLDER or "," in host:
+        host = _short_name(host, folder.stat().st_ino)
+    return f"postgresql://{CLUSTER_USER}@/{database}?host={quote(host)}&port=5432"
+
+
+@functools.cache
+def _short_name(folder: str, inode: int) -> str:
+    return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+
+
+async def connect(
+    config: Config, *, command_timeout: float | None = COMMAND_TIMEOUT, **server_settings: str
+) -> Connection:
+    dsn = resolve_dsn(config)
+    try:
+        connection: Connection = await asyncpg.connect(
+            dsn,
+            timeout=CONNECT_TIMEOUT,
+            command_timeout=command_timeout,
+            server_settings=_SETTINGS | server_settings,
+        )
+    except ValueError:  # Its text may quote the password.
+        raise EcluseError("database is not a valid URL; percent-encode its password's @ : / ? #") from None
+    except (*UNAVAILABLE, asyncpg.PostgresError) as error:
+        raise DatabaseUnavailable(f"cannot connect to {_described(config)}: {_reason(error)}") from None
+    await connection.set_type_codec(
+        "timestamptz", schema="pg_catalog", format="tuple", encoder=_encode_time, decoder=_decode_time
+    )
+    return connection
+
+
+def _described(config: Config) -> str:
+    if config.embedded:
+        return f"the embedded database in {config.data_dir}, which ecluse up runs"
+    dsn = re.sub(r"\?.*password=.*", "", config.database.reveal().partition("://")[2])
+    return f"the database at {dsn.rpartition('@')[2]}"
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    return str(error).partition("\n")[0] or "no answer"
+
+
+def _encode_time(seconds: float) -> tuple[int]:
+    if math.isinf(seconds):
+        return (max(_INFINITIES) if seconds > 0 else min(_INFINITIES),)
+    return (round(seconds * 1e6) - _POSTGRES_EPOCH,)
+
+
+def _decode_time(value: tuple[int]) -> float:
+    return _INFINITIES.get(value[0]) or (value[0] + _POSTGRES_EPOCH) / 1e6
+
+
+class _Pool(Pool):
+    def acquire(self, *, timeout: float | None = None) -> Any:
+        # This also bounds the release, which would otherwise wait on a frozen server for ever.
+        return super().acquire(timeout=timeout or 2 * CONNECT_TIMEOUT)
+
+
+async def create_pool(
+    config: Config, size: int = 8, *, command_timeout: float | None = COMMAND_TIMEOUT, **server_settings: str
+) -> Pool:
+    """Open a pool that runs no reset query: use SET LOCAL and transaction-level locks only."""
+
+    async def open_one(*_: object, **__: object) -> Connection:
+        return await connect(config, command_timeout=command_timeout, **server_settings)
+
+    async def leave_as_is(_: object) -> None:
+        pass
+
+    pool = _Pool(
+        min_size=1,
+        max_size=size,
+        max_queries=2**62,
+        max_inactive_connection_lifetime=300.0,
+        connect=open_one,
+        reset=leave_as_is,
+        loop=None,
+        connection_class=asyncpg.Connection,
+        record_class=asyncpg.Record,
+    )
+    await pool
+    return pool
+
+
+class Link:
+    """One connection for a hot loop, opened on first use and again after a failure. Users take turns.
+
+    It never repeats a statement: only the caller knows whether that is safe.
+    """
+
+    def __init__(self, config: Config, *, command_timeout: float = 10.0, **server_settings: str) -> None:
+        self._open = functools.partial(connect, config, command_timeout=command_timeout, **server_settings)
+        self._connection: Connection | None = None
+        self._turn = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def acquire(self) -> AsyncIterator[Connection]:
+        async with self._turn:
+            if self._connection is None or self._connection.is_closed():
+                self._connection = await self._open()
+            try:
+                yield self._connection
+            except (*UNAVAILABLE, asyncio.CancelledError):
+                self.terminate()
+                raise
+
+    async def execute(self, query: str, *arguments: object) -> str:
+        async with self.acquire() as connection:
+            return await connection.execute(query, *arguments)
+
+    async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
+        async with self.acquire() as connection:
+            return await connection.fetch(query, *arguments)
+
+    async def fetchrow(self, query: str, *arguments: object) -> asyncpg.Record | None:
+        async with self.acquire() as connection:
+            return await connection.fetchrow(query, *arguments)
+
+    async def fetchval(self, query: str, *arguments: object) -> Any:
+        async with self.acquire() as connection:
+            return await connection.fetchval(query, *arguments)
+
+    def terminate(self) -> None:
+        if self._connection is not None:
+            self._connection.terminate()
+            self._connection = None
+
+    async def close(self) -> None:
+        async with self._turn:
+            self.terminate()
+
+
+def load_queries(package: str, name: str) -> dict[str, str]:
+    """Read a package's .sql file, in which each query follows a line such as `-- name: claim`."""
+    text = resources.files(package).joinpath(name).read_text("utf-8")
+    _, *parts = re.split(r"^-- name: (\w+)[ \t]*$", text, flags=re.MULTILINE)
+    queries = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+    assert 2 * len(queries) == len(parts), f"{name} uses a name twice"
+    return queries
