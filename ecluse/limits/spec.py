@@ -5,6 +5,8 @@ from datetime import UTC, date, datetime, time
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+import msgspec
+
 DEFAULT_RESERVE = 0.1
 DEFAULT_LADDER = (
     *(50, 100, 200, 400, 800, 1_500, 3_000, 5_000, 8_000, 12_000, 20_000, 30_000, 50_000, 75_000),
@@ -49,6 +51,13 @@ class Limits:
     warmup: Warmup | None = None
     trusted: bool = False
     paused_until: float = 0.0  # Seconds since the epoch; infinite for a pause with no end.
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Limits":
+        return msgspec.msgpack.decode(data, type=cls)
 
 
 class BudgetKey(NamedTuple):
