@@ -1,6 +1,6 @@
 """What every long-running process shares: its event loop, signals, logs and last words.
 
-Log with the standard module, and put variable parts in `extra`: `log.warning("path rests", extra={"mx": mx})`.
+Log with the standard module, with variable parts in `extra`: `log.warning("rests", extra={"mx": mx})`.
 """
 
 import argparse

@@ -43,6 +43,8 @@ SETTINGS = {
 class Cluster:
     """Start and stop it from one thread that lives on: the server ends with the thread that started it."""
 
+    name = "PostgreSQL"
+
     def __init__(self, data_dir: Path, settings: Mapping[str, str] | None = None) -> None:
         self.folder = data_dir.absolute() / CLUSTER_FOLDER
         self.log_file = self.folder.with_suffix(".log")
@@ -200,7 +202,7 @@ def lock(path: Path, holder: str) -> IO[bytes]:
 
 
 def find_binaries(version: int | None = None) -> Path:
-    """Return the folder of `postgres` and `initdb`: of this major version, or of any that is recent enough."""
+    """Return the folder of `postgres` and `initdb`: of this major version, or else any recent enough."""
     for folder in _candidates():
         if (folder / "initdb").exists() and (folder / "postgres").exists():
             banner = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True).stdout

@@ -132,7 +132,7 @@ def _decode_time(value: tuple[int]) -> float:
 
 class _Pool(Pool):
     def acquire(self, *, timeout: float | None = None) -> Any:
-        # This also bounds the release, which would otherwise wait on a frozen server for ever.
+        # Callers must not pile up without end behind a slow server.
         return super().acquire(timeout=timeout or 2 * CONNECT_TIMEOUT)
 
 

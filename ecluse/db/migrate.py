@@ -1,7 +1,7 @@
 """Bring a component's tables up to date from the numbered files in its `migrations` folder.
 
 Each component has its own history, so that statd and a queue can share a database. All that is missing is
-applied in one transaction, under a lock: of several hosts that start together one migrates, and the rest wait.
+applied in one transaction, under a lock: of several hosts that start together one migrates; the rest wait.
 """
 
 from importlib import resources

@@ -1,0 +1,3 @@
+from eclusectl.cli import main
+
+main(prog_name="ecluse")

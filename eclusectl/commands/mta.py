@@ -1,0 +1,19 @@
+import click
+from mta.main import serve
+
+from ecluse import daemon
+from ecluse.config import Config
+from eclusectl.cli import pass_config
+
+
+@click.command()
+@pass_config
+def command(config: Config) -> None:
+    """Run an mta, which accepts mail and has its children send it.
+
+    SIGTERM lets transactions finish for up to 20 s. SIGHUP reloads routes and DKIM keys.
+
+    \b
+    ecluse mta -c /etc/ecluse/serverConf.yaml
+    """
+    daemon.run(lambda stop: serve(config, stop), "mta")

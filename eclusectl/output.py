@@ -1,0 +1,110 @@
+"""What commands print. Text from users and remote servers passes through here, and stays text."""
+
+import csv
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+import click
+
+from ecluse.terms import EcluseError
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def harmless(text: str) -> str:
+    """Make one line that cannot drive a terminal: controls and invisible characters become escapes."""
+    if text.isprintable():
+        return text
+    text = " ".join(text.split())
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(text: str = "") -> None:
+    """Print text, keeping its line breaks and nothing else that is special."""
+    click.echo("\n".join(map(harmless, text.expandtabs().splitlines())))
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))  # All ASCII, so that no control character is printed raw.
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "None.") -> None:
+    click.echo(format_table(headings, rows) or empty)
+
+
+def format_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Align columns, numbers to the right. With no rows there is no table."""
+    rows = list(rows)
+    if not rows:
+        return ""
+    numeric = [any(map(_is_number, column)) for column in zip(*rows, strict=True)]
+    lines = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    heading, *body = ("  ".join(map(_padded, line, widths, numeric)).rstrip() for line in lines)
+    return "\n".join([click.style(heading, bold=True), *body])
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print one thing, a field a line, without the fields that it lacks."""
+    shown = {harmless(name): _cell(value) for name, value in fields.items() if value not in (None, "", [])}
+    width = max(map(_width, shown), default=0)
+    for name, value in shown.items():
+        click.echo(f"{click.style(_padded(name, width, False), bold=True)}  {value}")
+
+
+def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(headings)
+    writer.writerows([_inert(value) for value in row] for row in rows)
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Return only if the user agrees, or passed --yes."""
+    try:
+        agreed = yes or click.confirm(question, err=True)
+    except click.Abort:
+        click.echo(err=True)
+        raise EcluseError("nothing was done: answer y, or pass --yes") from None
+    if not agreed:
+        raise EcluseError("nothing was done")
+
+
+def _inert(value: object) -> object:
+    if value is None or _is_number(value):
+        return value
+    text = harmless(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.1f}".removesuffix(".0")
+        case list():
+            return ", ".join(map(_cell, value))
+    return harmless(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = [character for character in text if not unicodedata.combining(character)]
+    return sum(2 if unicodedata.east_asian_width(character) in ("W", "F") else 1 for character in visible)
+
+
+def _padded(text: str, width: int, to_the_right: bool) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if to_the_right else text + padding
