@@ -1,0 +1,567 @@
+# What refusals mean. docs/replies.md describes the format. The causes are model-labelled.
+#
+# The first pattern that matches decides, so order matters: providers' own codes, then every reason
+# that is not the recipient's fault, then the recipient, then vague wording, and bare codes last.
+
+words:
+  mailbox: >-
+    users?|user ?name|userid|user id|recipients?|recipent|receipient|rcpt|addressee|mail ?box|mail ?drop|
+    accounts?|address|adress|alias|e ?mail|local ?part|subscriber|customer|person|_address_
+  # What may stand between a mailbox and its state.
+  is: "((_address_|name|id|address|(that )?you (tried to reach|specified|entered)|specified|requested) )?(_address_ )?\
+    ((is|was|are|has been|has|have been|seems to be|appears to be|is marked as|marked as|status) )?\
+    ((currently|now|permanently|administratively) )?"
+  sender: >-
+    senders?|from address|mail ?from|envelope from|return path|return address|reverse path|originator|
+    source address|your (e ?mail |mail )?address|expediteur|emetteur|absender\w{0,8}|mittente|remitente|
+    remetente|afzender\w{0,5}
+  client: >-
+    _ip_|ip|ips|ip address|client|client host|your (mail |smtp |e ?mail )?(server|host|network|domain|mta|isp)|
+    sending (mail )?(server|host|domain|mta)|this (host|network)|netblock
+  too_many: >-
+    too (many|much)|to many|excessive|max|maximum|exceeded|exceeds|limit (of|on|for)|trop de|zu viele|
+    demasiad[oa]s|tropp[ei]|te veel|muit[oa]s
+  exceeded: exceeded|exceed|exceeds|reached|hit|too (high|fast)|violation|depassee?|atteinte?|uberschritten|erreicht
+  messages: messages?|msgs?|e ?mails?|mails?|deliveries|transactions|nachrichten|mensajes|correos|messaggi|berichten|mensagens
+  connections: connections?|conns?|sessions?|connexions?|verbindungen|conexiones|connessioni|verbindingen|conexoes
+  refused: blocked|rejected|refused|denied|banned|prohibited|forbidden|not (allowed|accepted|permitted|authori[sz]ed)
+  later: >-
+    (try|retry|come back|resend) ~ (later|soon|shortly|seconds?|minutes?)|try again|please retry|plus tard|
+    ulterieurement|spater|mas tarde|piu tardi|later opnieuw|mais tarde
+  # A mailbox in French, German, Spanish, Italian, Dutch and Portuguese.
+  boite: >-
+    destinataires?|utilisateur|boite|bal|compte|adresse|empfanger\w{0,8}|benutzer\w{0,5}|postfach|konto|mailadresse|
+    destinatari[oi]s?|usuario|buzon|cuenta|casilla|direccion|utente|casella|indirizzo|ontvanger|gebruiker|postbus|
+    postvak|\w{0,6}adres|caixa|conta|endereco|mailbox|account
+
+patterns:
+  # Orange and La Poste. The number is the meaning: the words and the enhanced code mislead.
+  - cause: reputation
+    match: (ofr|lpn)\d{0,3} (100|101|102|103)
+    example: 550 5.5.0 Service refuse. OFR005_100
+  - cause: throttled
+    about: connections
+    match: (ofr|lpn)\d{0,3} 104
+    example: 421 Veuillez ralentir. OFR004_104
+  - cause: authentication
+    match: (ofr|lpn)\d{0,3} (107|401|402|403|405)
+    example: 421 Service refuse. OFR004_107
+  - cause: reputation
+    match: (ofr|lpn)\d{0,3} (108|506)
+    example: 550 5.2.0 Refus. OFR_506
+  - cause: recipient
+    match: (ofr|lpn)\d{0,3} (416|418|420|426)
+    example: 550 5.1.1 Refus. OFR_416
+  - cause: mailbox_full
+    match: (ofr|lpn)\d{0,3} 417
+    example: 552 5.1.1 Refus. OFR_417
+  - cause: remote
+    match: (ofr|lpn)\d{0,3} 505
+    example: 421 Service refuse. OFR003_505
+  - cause: throttled
+    match: ofr\d{0,3} 999
+    example: 421 Service refuse. OFR_999
+
+  # Yahoo and AOL
+  - cause: throttled
+    rest: 2h
+    match: tss04
+    example: 421 4.7.0 [TSS04] Deferred for now
+  - cause: throttled
+    match: ts0[12]|tss05|ipts0[45]
+    example: 421 4.7.0 [TS01] Deferred for now
+  - cause: reputation
+    match: ts03|tss(09|11)|bl2[1-9]|rly b\d|con b1|dns b[12]|rtr (bl|du)
+    example: 553 5.7.2 [TSS09] Deferred for good
+  - cause: content
+    match: ph01|hvu b[12]
+    example: 554 [PH01] Not accepted for policy reasons
+  - cause: recipient
+    code: 5xx
+    match: user doesnt have an? ~ account|not a valid mailbox
+    example: 554 delivery error - this user doesn't have a yahoo.fr account
+
+  # Gmail
+  - cause: throttled
+    code: 4.7.28
+    example: 421 4.7.28 An unusual rate of unsolicited mail comes from your IP
+  - cause: throttled
+    about: recipient
+    match: receiving (e ?)?mail (too|at a rate)
+    example: 450 4.2.1 This user is receiving mail too quickly
+  - cause: content
+    match: message is likely (unsolicited|spam)
+    example: 550 5.7.1 [192.0.2.9] We think that this message is likely unsolicited mail
+  - cause: throttled
+    about: messages_per_connection
+    match: multiple destination domains per transaction
+    example: 451 4.3.0 Multiple destination domains per transaction is unsupported
+
+  # Microsoft
+  - cause: throttled
+    about: recipient
+    code: x.2.121 x.2.122
+    example: 554 5.2.122 Over the hourly limit
+  - cause: throttled
+    about: connections
+    code: 4.7.652
+    example: 451 4.7.652 The mail server has gone over its allowance
+  - cause: throttled
+    code: 4.7.500 4.7.650 4.7.651 4.7.653
+    example: 451 4.7.500 Server busy
+  - cause: throttled
+    match: rp 00[123]
+    example: 421 RP-001 Unfortunately, some messages weren't sent
+  - cause: reputation
+    match: (sc|ou|dy) 00[1-4]|s31[45]0
+    example: 550 DY-001 Unfortunately, your messages weren't sent
+  - cause: reputation
+    code: 5.7.501 5.7.502 5.7.503 5.7.507 5.7.508 5.7.511 5.7.606 5.7.705 5.7.708
+    example: 550 5.7.708 Access denied, traffic not accepted
+  - cause: authentication
+    code: x.7.509 x.7.515
+    example: 550 5.7.515 Access denied
+  - cause: recipient
+    match: (ex)?recip(ient)?notfound
+    example: 550 5.1.10 RESOLVER.ADR.RecipientNotFound
+  - cause: policy
+    match: resolver rst (authrequired|notauthorized|sendernot\w{0,30}|restricted\w{0,30})|transport rules
+    example: 550 5.7.1 RESOLVER.RST.AuthRequired; authentication required
+  # Exchange Online says this of an unknown address, but also of a domain that is badly set up.
+  - cause: policy
+    code: 5.4.1
+    match: access denied
+    example: "550 5.4.1 Recipient address rejected: Access denied"
+
+  # GMX and WEB.DE, Mimecast, Cisco, NetEase, QQ
+  - cause: reputation
+    match: policy restrictions ip based|nemesis esmtp service not available no smtp service(?! bad dns)
+    example: 554 Nemesis ESMTP Service not available No SMTP service
+  - cause: greylisted
+    code: "451"
+    match: internal resources? (are )?temporarily unavailable
+    example: 451 Internal resource temporarily unavailable
+  - cause: policy
+    match: envelope blocked|manually blocked|manual block|blocked senders?
+    example: 550 Envelope blocked by a user's entry
+  - cause: recipient
+    code: 5.1.0
+    match: ^address rejected( _address_)?$
+    example: "550 #5.1.0 Address rejected."
+  - cause: content
+    match: dt spm
+    example: 554 DT:SPM mx7
+  - cause: throttled
+    match: (mi|rp|dt) (stc|sfq)|hl (ifq|icc)|frequency limited
+    example: 550 Ip frequency limited
+
+  # A plain "no such user" under its own code, whatever advice on spam comes after it.
+  - cause: recipient
+    code: x.1.1
+    match: user unknown|unknown (user|recipient)|no such (user|mailbox|recipient)
+    unless: <sender>|verif\w{0,8}|callout|callback|<client> ~ (<refused>|listed|blacklisted)|temporar\w{1,3}
+    example: 550 5.1.1 No such user; see our spam policy
+
+  # One sender is refused: this must neither blame the recipient nor stop a relay.
+  - cause: authentication
+    match: >-
+      (<sender>|address|identity|identities|domain) ~ (not|isnt) (been |yet )?(verified|validated|confirmed)|
+      unverified (<sender>|identity|domain)|verified sender identity
+    unless: recipient address rejected unverified|recipient ~ not verified
+    example: "554 Message rejected: Email address is not verified."
+  - cause: authentication
+    match: >-
+      not owned by|sendasdenied|send as (this|denied|_address_)|not authorized to perform|
+      (<sender>|from) ~ (not match|mismatch|must match|must equal|be the same) ~ (auth\w{0,10}|login|user)
+    example: "553 5.7.1 <a@example.com>: Sender address rejected: not owned by user b"
+  - cause: policy
+    match: relay\w{0,3} ~ (<sender>|from _address_|as _address_)|<sender> ~ (to relay|relay\w{0,3} <refused>)
+    unless: credentials
+    example: 550 5.7.1 Relaying denied for this sender
+
+  # Logins and relaying
+  - cause: remote
+    code: 4xx
+    match: temporary authentication failure|authenticat\w{1,3} ~ temporary (system|server|local)
+    example: 454 4.7.0 Temporary authentication failure
+  - cause: authentication
+    about: relaying
+    match: >-
+      (issue|use|send|requires?) ~ (starttls|tls|ssl)|(starttls|tls|ssl|encryption) ~ (required|mandatory|needed)|
+      must be encrypted|credentials for relay
+    example: 530 5.7.0 Must issue a STARTTLS command first
+  - cause: authentication
+    about: login
+    code: 534 535 538 x.7.8 x.7.9 5.7.57 5.7.139
+    example: 535 5.7.8 No
+  - cause: policy
+    about: relaying
+    match: >-
+      relay\w{0,3} ~ (<refused>|disabled|not (available|supported))|
+      (no|not|dont|cannot|cant|wont|unable to|(permitted|allowed|authori[sz]ed) to|unauthori[sz]ed) relay\w{0,3}|
+      not (allow|permit|support) relaying|not an? (open )?(relay|gateway)|rcpthosts|relay(ing)? mail to|
+      relais? ~ (refuse|interdit|non autorise)|relay\w{0,3} ~ (nicht|no permitido|non consentito|niet|negado)
+    unless: <mailbox> unknown|unknown <mailbox>|spamhaus|black ?list\w{0,3}|dnsbl|rbl|spf|ptr|reverse
+    example: "554 5.7.1 <a@example.com>: Relay access denied"
+  - cause: policy
+    about: relaying
+    match: >-
+      your (smtp |sending )?account ~ (suspended|disabled|locked|blocked|paused|deactivated|not yet activated|review)|
+      sending (is |has been )?(paused|suspended|disabled)
+    unless: configuration set
+    example: "554 Message rejected: Sending paused for this account."
+
+  # Greylisting, by its many names
+  - cause: greylisted
+    match: >-
+      \w{0,4}gr[ae]y ?list\w{0,4}|postgrey|sqlgrey|greyfix|gr[ae]ylite|liste grise|lista (gris|grigia|cinza)|
+      graue\w? liste|grijze lijst
+    example: 451 4.7.1 Greylisting in action
+  - cause: greylisted
+    code: 4xx
+    match: >-
+      triplet|first (time|attempt|contact|delivery attempt)|(not|never) (been |previously |yet )?seen|
+      not yet authori[sz]ed|(new|unknown|unfamiliar) sender ~ (delayed|deferred|<later>)|too (soon|early)|
+      early retry|(deliberately|intentionally) (delayed|deferred)|(real|legitimate|compliant|proper) ~ will retry
+    example: 450 You are not yet authorized to deliver mail from this address
+
+  # Who we are: SPF, DKIM, DMARC, reverse DNS, HELO, TLS
+  - cause: authentication
+    match: spf|dkim|dmarc|domainkeys?|adsp|sender id|sender policy framework|(anti ?)?spoof\w{0,3}|forged
+    unless: duplicate header|black ?listed|block ?listed|spamhaus
+    example: 550 5.7.1 SPF check failed
+  - cause: authentication
+    match: >-
+      ptr|rdns|fcrdns|revdns|(reverse|inverse) (dns|lookup|host ?name|name|record|mapping|resolution|ip)|
+      dns (inverse|inverso|reverso)|cannot find your (host ?name|reverse)|(no|unknown) host ?name|
+      (ip|_ip_) ~ (name lookup failed|does not resolve|unresolvable)|cannot resolve your
+    unless: generic|dynamic|spamhaus
+    example: "450 4.7.1 Client host rejected: cannot find your hostname"
+  - cause: authentication
+    about: login
+    match: >-
+      (auth|authentication|login|logon) (is )?(required|needed|failed|failure|unsuccessful)|
+      (must|please|need to|have to) (be )?(authenticate|authenticated|log ?in)|
+      (bad|invalid|incorrect|wrong) (credentials|password|login)|password not accepted|turn on smtp auth\w{0,10}|
+      authentification (requise|obligatoire)|authentifizierung erforderlich
+    unless: <sender>|message|group|domain
+    example: 530 5.7.0 Authentication required
+  - cause: authentication
+    match: >-
+      unauthenticated|authenticat(e|ed|ion)|authentification|autenticacion|autenticazione|autenticacao|
+      starttls|tls|certificate
+    unless: <later>|spamhaus|black ?list\w{0,3}|group
+    example: 550 This message does not pass authentication checks
+
+  # Abuse, which is counted like a rate but is not cured by slowing down
+  - cause: reputation
+    match: >-
+      <too_many> ~ ((invalid|unknown|bad|rejected|failed|non ?existent) (recipients?|rcpts?|users|addresses)|
+      complaints|unwanted|spam|bounces)|directory harvest\w{0,3}|dictionary attack|dha|spam rate|abusive|
+      (ip|_ip_) ~ blocked .*spam|rate of unsolicited
+    example: 554 Too many invalid recipients from your network
+
+  # Throttles
+  - cause: throttled
+    about: messages_per_connection
+    match: >-
+      (<messages>|recipients|rcpts|commands) ~ (per|in (this|one|a|a single|the same)|for this|on this|par|pro|por) (smtp )?<connections>|
+      (session|connection) (message|mail) limit|(open|start|use) a new <connections>
+    example: 421 Too many messages in this session
+  - cause: throttled
+    about: connections
+    match: >-
+      <too_many> ~ <connections>|(concurrent|simultaneous|parallel) (smtp )?<connections>|
+      <connections> (count )?limit|concurrency|<connections> ~ <exceeded>
+    unless: rate|frequency|per (second|minute|hour|day)|errors|time ?out|time limit|<messages> ~ <connections>|size|hops?
+    example: "421 4.7.0 mx.example.com Error: too many connections from 192.0.2.9"
+  - cause: throttled
+    about: recipient
+    match: >-
+      (recipient|mailbox|user|_address_) (has |is )?(received|receiving|receives|getting) ~ (too|rate)|
+      (recipient|mailbox) (has |is )?(exceeded ~ (rate|hourly|daily)|rate limit\w{0,3}|throttled)|
+      <too_many> <messages> (for|to) (this |the |that )?(recipient|mailbox|user|address|_address_)|
+      (rate|limit) ~ for (this |the )?(recipient|mailbox)|per recipient
+    example: 450 4.2.1 This mailbox has received too many messages lately
+  - cause: throttled
+    match: >-
+      (<messages>|recipients|rcpts|<connections>) ~ (per|this|an|in one|in the last|last) (second|minute|hour|day)|
+      (hourly|daily|monthly|sending|send|submission|relay|outgoing) (\w{1,12} )?(\w{1,12} )?(quota|limits?|rate)
+    unless: size
+    example: 452 Too many recipients received this hour
+  # RFC 5321 4.5.3.1.10: a 552 here stands for 452. We name one recipient, so this one simply waits.
+  - cause: throttled
+    about: recipient
+    code: 4xx 552
+    match: <too_many> ~ (recipients|rcpts?|destinataires|empfanger|destinatarios?|destinatari|ontvangers)|recipient limit
+    example: 552 5.5.3 Too many recipients
+  - cause: throttled
+    match: >-
+      rate ?limit\w{0,3}|throttl\w{1,3}|slow down|too (fast|quickly|rapidly|frequent\w{0,2}|often)|
+      (rate|frequency|volume|flow|traffic) ~ (<exceeded>|limit\w{0,3}|control)|<exceeded> ~ (rate|frequency)|
+      (excessive|unexpected|unusual|high) (volume|rate|traffic)|flood\w{0,3}|
+      ralentir|limite de (debit|envio|envios)|zu schnell|demasiado rapido|troppo veloce\w{0,5}|te snel
+    example: 451 4.7.1 Ratelimit exceeded
+  - cause: throttled
+    match: <too_many> (number of |allowed )?(<messages>|requests|attempts)|<messages> (count )?limit ~ <exceeded>
+    unless: size|length|mailbox|inbox|quota|storage|hops?|spam|large|big
+    example: "450 4.7.1 Error: too much mail from 192.0.2.9"
+
+  # The size of the message, then the server's disk, then the mailbox's
+  - cause: content
+    match: >-
+      (<messages>|file|data|body|attachment) ~ too (large|big|long)|(message|mail|msg|data) (size|length)|
+      size (limit|exceeds)s?|(max|maximum) (allowed )?size|databytes|trop (gros|volumineux|grand)|
+      taille ~ message|zu gross|demasiado grande|troppo grande|te groot|muito grande
+    unless: quota|(mailbox|inbox) (size|is full|full)
+    example: 552 5.3.4 Message size exceeds fixed limit
+  - cause: remote
+    match: >-
+      insufficient (system|disk) (storage|space|resources)|(disk|spool|queue|system|server) (is )?full|
+      no space left|out of (memory|disk)|queue quota|low on (disk|memory)
+    unless: mailbox|user|inbox
+    example: 452 4.3.1 Insufficient system storage
+  - cause: mailbox_full
+    match: >-
+      \w{0,20}quota\w{0,8}|(<mailbox>|inbox|mail ?folder|maildir|storage|box) ~ full|full (mailbox|inbox)|mailboxfull|
+      (out of|exceeded|exceeds|insufficient|not enough|no more|over) ~ (storage|space)|storage (limit|allocation)|
+      (mailbox|inbox|maildir) ~ (size|capacity|limit|too large)|(mailbox|inbox) has too many|
+      too many <messages> in ~ (mailbox|inbox)
+    example: 552 The user's mailbox is full
+  - cause: mailbox_full
+    match: >-
+      <boite> ~ (pleine?|saturee?|voll|llen[oa]|pien[ao]|vol|chei[ao]|lotad[ao])|cuota|cota|
+      speicher\w{0,10} ~ (uberschritten|erschopft|voll)|spazio ~ (esaurito|insufficiente)
+    example: 552 Das Postfach ist voll
+
+  # A listed link is the message's fault; a listed IP or domain is ours.
+  - cause: content
+    match: >-
+      surbl|uribl|(contains?|containing|includes?) ~ (urls?|uris?|links?)|
+      (spam|spammy|malicious|bad|suspicious|listed|blacklisted|blocked|banned) (urls?|uris?|links?)|
+      (urls?|uris?|links?) ~ (listed|blacklist\w{0,2}|blocklist\w{0,2}|reputation|in (the )?(body|content|message))
+    example: 554 5.7.1 The message contains a URL that is on a blocklist
+  - cause: policy
+    match: >-
+      (recipients?|users?|personal|private) (personal )?(black|block|deny) ?list|
+      (<refused>|blacklisted) by (the |this )?(recipients?|user|mailbox owner)|recipient ~ blocked (you|your|this sender)
+    example: 550 Blocked by the recipient
+  - cause: reputation
+    match: >-
+      reputation|reputacion|reputazione|reputatie|reputacao|(black|block|deny|ban) ?list\w{0,3}|blackhol\w{1,3}|
+      dnsbl|rbls?|dnsrbl|[spx]bl|dbl|cbl|liste noire|listas? negras?|lista nera|schwarzen? liste|sperrliste|zwarte lijst
+    example: 554 Your server has a poor reputation
+  - cause: reputation
+    match: >-
+      spamhaus|spamcop|sorbs|senderscore|sender score|senderbase|sbrs|uceprotect|abusix|invaluement|spamrats|
+      sender intelligence|(<refused>|listed) (using|via)|(listed|blocked) (at|on|in|by) _host_|delist\w{0,3}|unblock
+    unless: not listed
+    example: 554 5.7.1 Service unavailable; Client host [192.0.2.9] blocked using bl.example.org
+  - cause: reputation
+    match: >-
+      (dynamic|dial ?up|residential|generic|dsl) ~ (ip|ips|address\w{0,2}|hosts?|pool|range|rdns|ptr|host ?name|dns)|
+      open (relay|proxy)|spammers?|spamming|spam (source|sender|host)|source of (spam|unsolicited)|
+      (sent|sends|sending) (spam|unsolicited)|(block|blocked) for (spam|abuse)|complaints|untrusted ip
+    example: 550 We take no mail from dynamic IP addresses
+
+  # The message
+  - cause: content
+    match: >-
+      virus\w{0,3}|malware|infected|infecte|trojan|phish\w{0,3}|malicious|attachments?|executables?|banned file|
+      file (type|name|extension)s?|piece jointe|anhang|adjunto|allegato|bijlage|anexo
+    example: 554 5.7.1 A virus was found
+  - cause: content
+    match: >-
+      rfc ?(822|2822|5322|2047)|rfc ?compliant|malformed (message|mail|mime|header)|message is malformed|mime|headers?|
+      message id|bare (lf|cr|line ?feeds?|newlines?)s?|lines? ~ (too long|length|limit)|8 ?bit|nul characters?|
+      transaction failed (illegal|invalid|missing)|(to|cc|from) field
+    unless: loop|hops?|too many received|<mailbox> unknown
+    example: 550 The Date header is missing
+  - cause: content
+    match: >-
+      contents?|contenu|inhalt|contenido|contenuto|inhoud|conteudo|spam\w{0,8}|junk|ube|uce|unsolicited|bulk mail|
+      pourriel|indesirable|non sollicite|no deseado|indesiderat[ao]|ongewenste?|unerwunscht\w?
+    unless: <client> ~ (<refused>|listed)|<mailbox> unknown|no such <mailbox>
+    example: 550 5.7.1 This looks like spam
+
+  # The client, its greeting and the sender. Many servers hold these refusals back until RCPT.
+  - cause: authentication
+    match: (helo|ehlo) ~ (<refused>|invalid|not found|mismatch|resolve)|(bad|invalid|illegal) (helo|ehlo)
+    example: "504 5.5.2 <box>: Helo command rejected: need fully-qualified hostname"
+  - cause: policy
+    about: relaying
+    match: client host rejected access denied
+    example: "554 5.7.1 <unknown[192.0.2.9]>: Client host rejected: Access denied"
+  - cause: reputation
+    match: >-
+      <client> ~ (<refused>|listed|suspended|bloquee?|gesperrt|bloquead[oa]|bloccato|geblokkeerd)|
+      (blocked|banned|rejected|bad) (sending |sender |source )?(ip|client)|
+      <refused> ~ from (your |this )?(ip|_ip_|network)|not accept\w{0,3} ~ from (your |this )?(ip|_ip_|network)
+    unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>
+    example: 550 Your IP address is banned
+  - cause: authentication
+    match: >-
+      <sender> ~ (verif\w{0,8}|callout|callback|invalide?|unknown|not found|not exist|unresolvable|not resolve|
+      must (exist|resolve)|unroute?able|undeliverable|inconnu|unbekannt|ungultig|desconocido|sconosciuto|invalido|onbekend)|
+      (invalid|unknown|bad|no such|unresolvable|unroute?able|verify|ungultiger) ~ <sender>|verification failed for _address_|
+      (invalid|no|missing) ~ mx ~ records?
+    unless: (invalid|unknown|bad|no such) (user|recipient|mailbox)( _address_)? (return|please)
+    example: 550 Sender verify failed
+  - cause: authentication
+    code: x.1.7 x.1.8 x.7.20 x.7.21 x.7.22 x.7.23 x.7.24 x.7.25 x.7.26 x.7.27 x.7.29 x.7.30 x.7.32
+    example: 553 5.1.8 Domain does not exist
+  - cause: policy
+    code: 5xx
+    match: (?<!return to )(?<!returned to )<sender>|<messages> from|your (domain|account|mailbox)
+    example: "554 5.7.1 <a@example.com>: Sender address rejected: Access denied"
+
+  # Trouble at the other end, which can read like a missing user
+  - cause: remote
+    match: >-
+      loop|loops|looping|hop count|too many (hops|received)|
+      (lookup|database|db|ldap|sql|mysql|directory|dns|backend|config\w{0,7}|routing) ~ (error|failure|problem|down|timed out)|
+      (internal|local|system|server) (\w{1,13} )?(error|problem|failure)|database|misconfigur\w{2,5}|licen[cs]e
+    unless: <mailbox> <is>(unknown|not found|not in)|no such <mailbox>|unknown <mailbox>|please try later$
+    example: "451 4.3.0 <a@example.com>: Temporary lookup failure"
+  - cause: remote
+    match: >-
+      <mailbox> <is>(temporarily|busy|being moved|in use)|temporarily (disabled|suspended|locked|inactive)|
+      verification in progress|(cannot|unable to|could not) (verify|check|validate|lock)|
+      unverified address (connect|lost|conversation|delivery temporarily)
+    example: 550 This mailbox is temporarily disabled
+
+  # A rule of the recipient's
+  - cause: policy
+    match: >-
+      members?|subscribers|moderat\w{2,3}|(permission|allowed|authori[sz]ed|permitted) to (send|post|mail|deliver)|
+      (external|outside|internet) (e ?)?mail|internal (use|only)|white ?list\w{0,2}|allow ?list|restricted|
+      unsubscribed|opted out|suppression list|country|geo ?(ip|block\w{0,3})
+    unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>
+    example: 550 Only members may post to this list
+
+  # The recipient
+  - cause: recipient
+    match: >-
+      (unknown|invalid|bad|illegal|non ?existent|non ?existing|inexistent|unrecogni[sz]ed|unroute?able|undeliverable|
+      unregistered|incorrect|not an? (valid|known)|not our) (or illegal )?(local |virtual |destination |target |e ?mail |mail )?<mailbox>
+    unless: command|parameters?|in (the )?message
+    example: 550 Unrouteable address
+  - cause: recipient
+    match: >-
+      <mailbox> <is>(unknown|invalid|not (known|found|valid|recogni[sz]ed|registered|listed|defined|present|here|local|ours)|
+      (not|isnt) an? valid|(does ?not|doesnt|do not|not|no longer) exists?|(could not|cannot|cant|couldnt) be (found|located)|
+      non ?existent|unallocated|unassigned|undefined|unroute?able|not in ~ (list|table|directory|database|book))
+    example: 550 User jdoe@example.com not listed in Domino Directory
+  - cause: recipient
+    match: >-
+      no such (local |virtual |e ?mail |mail )?<mailbox>|no (mail ?box|user|account|recipient) (here|by|with|named|found|for|exists)|
+      (no ?one|nobody) ~ (here|name|address)|(cannot|cant|could not|couldnt|unable to) (find|locate) ~ <mailbox>|
+      (not|isnt) in (the |my |our )?(recipient|user|valid ?rcptto)|nosuchuser|userunknown|
+      (user|mailbox|recipient|account) \S{1,40} (does not exist|doesnt exist|not found|unknown|not listed)
+    unless: domain not found|host
+    example: 550 Sorry, no mailbox here by that name. (#5.1.1)
+  - cause: recipient
+    match: >-
+      <mailbox> <is>(disabled|deactivated|inactive|not active|suspended|closed|expired|deleted|removed|cancell?ed|terminated|
+      discontinued|frozen|archived|retired|dormant|locked)|inactivity|
+      (disabled|deactivated|inactive|suspended|closed|expired|deleted|archived|dormant) <mailbox>|
+      no longer (\w{1,9} )?(valid|active|exists?|in use|in service|used|employed|works?|with|on|at|here)|
+      <mailbox> <is>no longer|has (left|moved)
+    example: 550 This account has been closed
+  - cause: recipient
+    match: >-
+      <boite> ~ (inconnue?|invalide|inexistante?|introuvable|nexiste|desactivee?|inacti(f|ve)|suspendue?|archivee?|fermee?|supprimee?)
+    example: 550 Destinataire inconnu
+  - cause: recipient
+    match: >-
+      <boite> ~ (unbekannt|ungultig|existiert (hier )?nicht|nicht (gefunden|bekannt|vorhanden|mehr)|deaktiviert|inaktiv|
+      onbekend|ongeldig|bestaat niet|niet (gevonden|bekend)|opgeheven|uitgeschakeld)|
+      (unbekannte[rs]?|ungultige[rs]?|onbekende?|ongeldige?|kein solche[rs]) (e mail ?)?<boite>
+    example: 550 Empfänger unbekannt
+  - cause: recipient
+    match: >-
+      <boite> ~ (desconocid[oa]|desconhecid[oa]|sconosciut[oa]|ine[sx]istente|invalid[oa]|(no|non|nao) (e[sx]iste|valid[oa]|
+      encontrad[oa]|trovat[oa]|attiv[oa])|(desac?|disat)tivat?d?[oa]|deshabilitad[oa]|inac?tiv[oa]|suspendid[oa])|no existe ~ <boite>
+    example: 550 El usuario no existe
+  - cause: recipient
+    code: x.1.2 x.1.10 556
+    match: domain|host|null mx
+    unless: accept|hosted|handled|served|local
+    example: "550 5.1.2 <a@example.invalid>: Recipient address rejected: Domain not found"
+
+  # Vague wording
+  - cause: policy
+    code: 5xx
+    match: >-
+      polic(y|ies)|administrative\w{0,2}|prohibit\w{0,3}|access denied|permission|blocked|block|banned|forbidden|
+      not (allowed|permitted|authori[sz]ed)|unauthori[sz]ed|rules?|filter\w{0,3}|security|acl|too many recipients|
+      domain ~ not (hosted|handled|served|local|configured|accepted)|politique|interdit|richtlinie\w?|politica|beleid
+    example: 550 Administrative prohibition
+  # RFC 5321's own words for a missing mailbox, which some servers also put before a policy code.
+  - cause: recipient
+    code: 550 551 553 554
+    match: (mailbox|recipient|user|address|account|_address_) <is>(unavailable|not available)
+    unless: <later>|temporar\w{1,3}|reject due|rejected due
+    example: "550 Requested action not taken: mailbox unavailable"
+  - cause: greylisted
+    code: 450 451
+    match: >-
+      (<later>|back|wait|delayed|deferred) ~ \d{1,5} ?(s|secs?|seconds?|mins?|minutes?|minuten|minutos|minuti)|
+      temporar(y|ily) (deferred|delayed|rejected|rejection|refused)|recipient address rejected ~ <later>
+    unless: server temporarily
+    example: 451 Please come back in 300 seconds
+  - cause: greylisted
+    code: 4.7.1
+    match: <later>
+    example: 451 4.7.1 Service unavailable - try again later
+  - cause: greylisted
+    code: 450 451
+    match: ^(please )?<later>( later)?$
+    example: 451 Please try again later
+  - cause: remote
+    match: >-
+      temporar\w{1,5}|temporaire\w{0,4}|temporane\w{1,6}|temporal\w{0,5}|tijdelijke?|vorubergehend\w{0,2}|<later>|
+      (service|server|system) ~ (unavailable|not available|down)|busy|overload\w{0,2}|load|maintenance|shutting down|
+      time ?out|timed out|unreachable|no route|connection (refused|lost|reset)|indisponible|nicht verfugbar|no disponible
+    example: 421 The server is shutting down
+  - cause: unknown
+    match: >-
+      syntax|sequence|command|not implemented|protocol|pipelining|synchroni[sz]ation|too many errors|no valid recipients|
+      (mail|rcpt|helo|ehlo|hello) first
+    unless: bad ~ address syntax
+    example: 503 5.5.1 Bad sequence of commands
+
+  # Codes alone: RFC 3463, RFC 7372, RFC 7505
+  - cause: recipient
+    code: x.1.1 x.1.3 x.1.6 x.1.10 5.7.13
+    example: 550 5.1.1 Sorry
+  - cause: mailbox_full
+    code: x.2.2
+    example: 452 4.2.2 Sorry
+  - cause: content
+    code: x.2.3 x.3.4 x.6.x
+    example: 554 5.6.0 Sorry
+  - cause: throttled
+    about: recipient
+    code: x.5.3
+    example: 452 4.5.3 Sorry
+  - cause: reputation
+    code: 5.7.28
+    example: 550 5.7.28 Sorry
+  - cause: authentication
+    about: login
+    code: "530"
+    example: 530 Sorry
+  - cause: remote
+    code: x.3.x x.4.x
+    example: 554 5.3.0 Sorry
+  - cause: policy
+    code: x.7.x
+    example: 550 5.7.1 Sorry
+  - cause: policy
+    code: 5xx
+    match: <refused>|reject
+    example: 550 Message refused
+  - cause: remote
+    code: 4xx
+    example: 451 Sorry

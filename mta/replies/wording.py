@@ -1,0 +1,58 @@
+"""Reduce a reply to the words that say why, so that patterns can be short and hard to mislead.
+
+A reply quotes things that others chose: `spam-full@blocked.example` and a link that ends in
+`?p=NoSuchUser` say nothing about the cause. Addresses, IPs and host names become placeholders;
+links and queue ids go; so do case, accents and punctuation, on which servers do not agree.
+"""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from ecluse.terms import Reply, Step
+
+MAX_CHARACTERS = 1500  # The reason comes early; the bound is what keeps matching quick.
+
+_STATUS = re.compile(r"(?<![\w.])[245]\.\d{1,3}\.\d{1,3}(?!\.?\w)")  # RFC 3463 2
+_CODE = re.compile(r"(?:^|\bsaid:|\bsmtp ?;|:)[\s'\"]*([2-5]\d\d)(?!\.?\w)[ :-]?", re.IGNORECASE)
+_QUOTED = [
+    (re.compile(r"\b(?:https?://|www\.|mailto:)\S*", re.IGNORECASE), " "),
+    (re.compile(r"(?:\"[^\"]{0,64}\"|(?<![^\s<(\[:,;])[^\s<(\[:,;@]+)@[\w.-]*\w"), " \0address\0 "),
+    (
+        re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[\da-fA-F]{1,4}::?){3,7}[\da-fA-F]{1,4}\b"),
+        " \0ip\0 ",
+    ),
+    # The last label is in lower case, which spares Exchange's RESOLVER.ADR.RecipNotFound.
+    (re.compile(r"(?<![\w.-])(?:[\w-]+\.)+[a-z]{2,}\b(?:/\S*)?"), " \0host\0 "),
+    (re.compile(r"(?<!\S)(?=\S*\d)[\w.=+/-]{20,}"), " "),
+]
+_UNSPOKEN = re.compile("['’\u0300-\u036f]")  # Apostrophes, and the accents that NFKD set apart.
+_WORD = re.compile(r"\0[a-z]+\0|[^\W_]+")
+
+
+class Wording(NamedTuple):
+    code: str  # "550"
+    status: str  # The enhanced code, such as "5.1.1", or empty.
+    words: str  # "_address_ recipient address rejected user unknown"
+
+
+def wording(reply: Reply) -> Wording:
+    text = reply.text[:MAX_CHARACTERS].replace("\0", " ")
+    for quoted, placeholder in _QUOTED:
+        text = quoted.sub(placeholder, text)
+    status = _STATUS.search(text)
+    # Each line repeats the codes, often in the middle of a sentence.
+    text = re.sub(rf"(?<!\S){reply.code}(?=[ -])", " ", _STATUS.sub(" ", text))
+    text = _UNSPOKEN.sub("", unicodedata.normalize("NFKD", text)[:MAX_CHARACTERS]).casefold()
+    words = " ".join(_WORD.findall(text)).replace("\0", "_")
+    return Wording(str(reply.code), status[0] if status else "", words)
+
+
+def parse_reply(line: str, step: Step = Step.RCPT) -> Reply:
+    """Find the reply in a line of a log or of a bounce, behind any "host ... said:" or "smtp;"."""
+    line = line.strip()
+    if found := _CODE.search(line):
+        return Reply(step, int(found[1]), line[found.end() :].strip())
+    # Some logs keep only the enhanced code, whose class still tells temporary from permanent.
+    status = _STATUS.search(line)
+    return Reply(step, int(status[0][0] + "50") if status else 0, line)
