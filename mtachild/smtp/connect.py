@@ -1,0 +1,270 @@
+"""Open a connection: TCP, greeting, EHLO, TLS and AUTH. aiosmtplib speaks; `wire` then takes over.
+
+TLS is opportunistic (RFC 7435) unless a rule, an MTA-STS policy or a relay demands it. A receiver
+counts a connection until it has closed its own side, so a dial that fails waits for that before
+it raises or tries again in clear. To that end we keep the socket, and lend aiosmtplib a copy.
+
+Standards: RFC 5321 3.1, 3.2; RFC 3207 (STARTTLS); RFC 4954 (AUTH); RFC 8461 4.2.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import cast
+
+from aiosmtplib import SMTP, SMTPException, SMTPResponseException
+
+from ecluse.config import Config, Relay, system_name
+from ecluse.terms import EcluseError, Path, Reply, Step
+from ecluse.trust import verifying_context
+from ecluse.v1 import terms_pb2
+from mtachild.smtp.codec import clean
+from mtachild.smtp.wire import GOODBYE, Connection, Timeouts
+
+log = logging.getLogger(__name__)
+
+
+class Refused(Exception):
+    """No connection could be opened. The reply's code is 0 if the server gave none."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(str(reply))
+        self.reply = reply
+
+
+@dataclass
+class _Plan:
+    """How one connection is to be opened."""
+
+    path: Path
+    port: int
+    timeouts: Timeouts
+    context: ssl.SSLContext | None  # None: stay in clear.
+    tls_required: bool
+    implicit_tls: bool = False
+    login: tuple[str, str] | None = None
+
+
+class Dialer:
+    """Opens connections. Make one per process: it holds the TLS contexts, which are slow to build."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._verifying = verifying_context(config.smtp.ca_file)
+        self._trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._trusting.check_hostname = False
+        self._trusting.verify_mode = ssl.CERT_NONE
+        self._trusting.set_ciphers("DEFAULT")  # Wider than Python's list: an old cipher beats none.
+
+    async def dial(self, path: Path, terms: terms_pb2.Terms) -> Connection:
+        """Return a connection that is ready for MAIL, or raise Refused with no socket left open."""
+        plan = self._plan(path, terms)
+        try:
+            return await _open(plan)
+        except Refused as refused:
+            if plan.tls_required or refused.reply.step is not Step.TLS or refused.reply.code:
+                raise
+            log.warning("TLS with %s [%s] failed, so trying in clear: %r", path.mx, path.address, refused)
+        plan.context = None
+        return await _open(plan)
+
+    def _plan(self, path: Path, terms: terms_pb2.Terms) -> _Plan:
+        timeouts = Timeouts(**terms.timeouts)
+        if not path.relay:
+            context = self._verifying if path.verify else self._trusting
+            return _Plan(path, self._config.smtp.port, timeouts, context, terms.tls_required or path.verify)
+        route = self._config.routes.get(path.relay)
+        if not route or not (relay := route.relay):
+            raise Refused(Reply(Step.CONNECT, 0, f"this host has no relay named {path.relay}"))
+        secure = terms.tls_required or relay.tls != "none"
+        return _Plan(
+            path,
+            relay.port,
+            timeouts,
+            context=self._verifying if secure else None,
+            tls_required=secure,
+            implicit_tls=relay.tls == "implicit",
+            login=_read_login(relay),
+        )
+
+
+def _read_login(relay: Relay) -> tuple[str, str] | None:
+    try:
+        password = relay.read_password()
+    except EcluseError as error:
+        raise Refused(Reply(Step.AUTH, 0, str(error))) from None
+    return (relay.username or "", password.reveal()) if password else None
+
+
+async def _open(plan: _Plan) -> Connection:
+    async with _client(plan) as smtp:
+        with _step(Step.GREETING):
+            await smtp.connect(timeout=plan.timeouts.greeting)
+        with _step(Step.EHLO):
+            await _introduce(smtp)
+        if plan.context and not plan.implicit_tls:
+            with _step(Step.TLS):
+                await _start_tls(smtp, plan.tls_required)
+        if plan.login:
+            with _step(Step.AUTH):
+                await _log_in(smtp, *plan.login)
+        if not smtp.is_connected:
+            raise Refused(Reply(Step.EHLO, 0, "the server closed the connection"))
+        return Connection(cast(asyncio.Transport, smtp.transport), smtp.esmtp_extensions, plan.timeouts)
+
+
+@asynccontextmanager
+async def _client(plan: _Plan) -> AsyncIterator[SMTP]:
+    """A client on a connected socket, which is hung up properly if the block fails."""
+    with _step(Step.CONNECT):
+        connected = await _connect(plan)
+    with connected:
+        with _step(Step.CONNECT):
+            smtp = SMTP(
+                hostname=plan.path.mx,
+                local_hostname=plan.path.helo or system_name(),
+                timeout=plan.timeouts.command,
+                use_tls=plan.implicit_tls,
+                start_tls=False,
+                tls_context=plan.context,
+                sock=connected.dup(),
+            )
+        try:
+            yield smtp
+        except Refused:
+            await _hang_up(smtp, connected)
+            raise
+        except asyncio.CancelledError:
+            _drop(smtp)
+            raise
+
+
+async def _connect(plan: _Plan) -> socket.socket:
+    """Connect to the path's address, or to the first of a relay's addresses that answers."""
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(plan.timeouts.connect):
+        places = await loop.getaddrinfo(plan.path.address or plan.path.mx, plan.port, type=socket.SOCK_STREAM)
+    for family, _, _, _, place in places[:-1]:
+        with suppress(OSError):
+            return await _connect_to(family, place, plan)
+    family, _, _, _, place = places[-1]
+    return await _connect_to(family, place, plan)
+
+
+async def _connect_to(family: int, place: tuple[object, ...], plan: _Plan) -> socket.socket:
+    opened = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        opened.setblocking(False)
+        if plan.path.source:
+            _bind(opened, plan.path.source)
+        async with asyncio.timeout(plan.timeouts.connect):
+            await asyncio.get_running_loop().sock_connect(opened, place)
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+def _bind(opened: socket.socket, source: str) -> None:
+    try:
+        opened.bind((source, 0))
+    except OSError as error:
+        raise OSError(f"cannot send from {source}: {error.strerror}") from None
+
+
+async def _introduce(smtp: SMTP) -> None:
+    """Say EHLO, or HELO to a server that refuses it."""
+    try:
+        await smtp.ehlo()
+    except SMTPResponseException as refusal:
+        if refusal.code < 500:
+            raise
+        try:
+            await smtp.helo()
+        except SMTPException as second:
+            # Unless EHLO was merely unknown to it, the server gave its reason the first time.
+            unknown = refusal.code in (500, 502) and isinstance(second, SMTPResponseException)
+            raise (second if unknown else refusal) from None
+
+
+async def _start_tls(smtp: SMTP, required: bool) -> None:
+    if not smtp.supports_extension("starttls"):
+        if required:
+            raise SMTPException("TLS is required, and the server does not offer STARTTLS")
+        return
+    try:
+        await smtp.starttls()
+    except SMTPResponseException as refusal:
+        if required or refusal.code == 421:
+            raise
+        # Many servers close after refusing, so this too goes the way of a failed handshake.
+        raise SMTPException(f"STARTTLS was refused: {refusal.code} {refusal.message}") from None
+    await _introduce(smtp)
+
+
+async def _log_in(smtp: SMTP, username: str, password: str) -> None:
+    try:
+        await smtp.login(username, password)
+    except SMTPResponseException as refusal:
+        for sent in (f"\0{username}\0{password}", password):  # A server may quote our command back.
+            refusal.message = refusal.message.replace(b64encode(sent.encode()).decode(), "***")
+        raise
+
+
+async def _hang_up(smtp: SMTP, connected: socket.socket) -> None:
+    """Close our side, and give the server a moment to close its own."""
+    try:
+        with suppress(OSError):  # TimeoutError is one.
+            async with asyncio.timeout(GOODBYE):
+                with suppress(SMTPException):
+                    await smtp.execute_command(b"QUIT")
+                _drop(smtp)
+                connected.shutdown(socket.SHUT_WR)
+                while await asyncio.get_running_loop().sock_recv(connected, 4096):
+                    await asyncio.sleep(0)  # sock_recv need not yield, and the deadline must get its turn.
+    finally:
+        _drop(smtp)
+
+
+def _drop(smtp: SMTP) -> None:
+    if smtp.transport:
+        cast(asyncio.Transport, smtp.transport).abort()
+
+
+@contextmanager
+def _step(step: Step) -> Iterator[None]:
+    """Turn whatever goes wrong into a refusal at this step."""
+    try:
+        yield
+    except (SMTPException, OSError, ValueError) as error:
+        code, text = _describe(error)
+        failed = Step.TLS if isinstance(error.__cause__, ssl.SSLError) else step
+        raise Refused(Reply(failed, code, clean(text.encode(errors="surrogateescape")))) from None
+
+
+def _describe(error: BaseException) -> tuple[int, str]:
+    match error:
+        case SMTPResponseException(code=code) if 400 <= code < 600:
+            return code, error.message
+        case SMTPResponseException(code=code):
+            return (
+                0,
+                f"the server answered out of turn: {code} {error.message}" if code > 0 else error.message,
+            )
+        case _ if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
+            return 0, f"the certificate is not valid: {cause.verify_message}"
+        case _ if isinstance(cause := error.__cause__, ssl.SSLError):
+            return 0, f"the TLS handshake failed: {cause.reason}"
+        case TimeoutError():
+            return 0, "timed out waiting for the server"
+        case ConnectionError() if isinstance(error, SMTPException):
+            return 0, "the server closed the connection"
+        case OSError(errno=int(number)) if number > 0:
+            return 0, os.strerror(number)
+    return 0, str(error)

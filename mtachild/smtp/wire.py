@@ -1,0 +1,285 @@
+"""Carry mail transactions over a connection that has been greeted.
+
+aiosmtplib neither pipelines nor pauses before the final dot, so this protocol takes over its
+transport. A transaction has two halves, `offer` and `commit`, between which the caller records
+the hand-over. Until `commit` writes the dot, the message cannot have arrived.
+
+Whatever a server does comes back as a Reply. The first sign that we and the server may disagree
+about the state of the session is its *fault*: we hang up, and write nothing more.
+
+Standards: RFC 5321 3.8, 4.5.3.2; RFC 2920 (PIPELINING), 1870 (SIZE), 6152 (8BITMIME), 6531 (SMTPUTF8).
+"""
+
+import asyncio
+import math
+import re
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from ecluse.terms import Reply, Step
+from mtachild.smtp.codec import RawReply, ReplyParser, clean, stuff
+
+BLOCK = 64 * 1024  # Bytes of a body that are written under one deadline.
+GOODBYE = 2.0  # Seconds that a server gets to close its side.
+RESET = 20.0  # Seconds for RSET at most, since a refusal waits behind it to be reported.
+
+_CLOSED = "the server closed the connection"
+_ENVELOPE = (Step.MAIL, Step.RCPT, Step.DATA)
+
+
+class Timeouts(NamedTuple):
+    """Seconds for each whole reply, or block of a body (RFC 5321 4.5.3.2)."""
+
+    connect: float = 30
+    greeting: float = 300
+    command: float = 300
+    body: float = 180
+    dot: float = 600
+
+
+class Connection(asyncio.Protocol):
+    """One SMTP session, used by one task at a time. It must end in `close` or `abort`."""
+
+    def __init__(
+        self, transport: asyncio.Transport, extensions: Mapping[str, str], timeouts: Timeouts
+    ) -> None:
+        size = extensions.get("size", "").strip()
+        session = transport.get_extra_info("ssl_object")
+        self.eight_bit = "8bitmime" in extensions
+        self.smtputf8 = "smtputf8" in extensions
+        self.max_size = int(size) if re.fullmatch("[0-9]{1,18}", size) else 0  # 0: none announced.
+        self.tls: str = session.version() if session else ""
+        self._pipelining = "pipelining" in extensions
+        self._wants_size = "size" in extensions
+        self._timeouts = timeouts
+        self._transport = transport
+        self._loop = asyncio.get_running_loop()
+
+        self._parser = ReplyParser()
+        self._replies: deque[RawReply] = deque()
+        self._owed = 0  # Commands that the server has yet to answer.
+        self._tail: bytes | None = None  # From 354 until the dot: what will be written with it.
+        self._congested = False
+        self._fault = ""
+        self._early_refusal: Reply | None = None
+        self._closed = asyncio.Event()
+
+        self._waiter: asyncio.Future[None] | None = None
+        self._deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        transport.set_protocol(self)
+
+    @property
+    def usable(self) -> bool:
+        """False once the server has said 421, spoken unasked, closed or kept us waiting too long."""
+        if self._fault or self._transport.is_closing():
+            return False
+        return self._owed > 0 or not self._parser.unfinished
+
+    async def offer(
+        self, sender: str, recipient: str, message: bytes, *, smtputf8: bool, eight_bit: bool
+    ) -> Reply | None:
+        """Go as far as the final dot. Return the first refusal, or None if only the dot is left."""
+        addresses = sender + recipient
+        if "\r" in addresses or "\n" in addresses:
+            return Reply(Step.BUILD, 553, "5.1.3 an address holds a line break")
+        if not self.usable:
+            return self._failure(Step.MAIL)
+        mail = f"MAIL FROM:<{sender}>"
+        if self._wants_size:
+            mail += f" SIZE={len(message)}"
+        if eight_bit and self.eight_bit:
+            mail += " BODY=8BITMIME"
+        if smtputf8 and self.smtputf8:
+            mail += " SMTPUTF8"
+        commands = (f"{mail}\r\n", f"RCPT TO:<{recipient}>\r\n", "DATA\r\n")
+        return await self._send_envelope(commands) or await self._send_body(stuff(message))
+
+    async def commit(self) -> Reply:
+        """Send the final dot and return its answer.
+
+        At the step DOT, the code 0 means that the message may have arrived. At BODY, it has not.
+        """
+        assert self._tail is not None, "commit() follows an offer() that was not refused"
+        if not self.usable:
+            return self._failure(Step.BODY)
+        self._send(self._tail + b".\r\n")
+        self._tail = None
+        return self._judge(Step.DOT, await self._read(self._timeouts.dot))
+
+    def abort(self) -> None:
+        """Drop the socket at once. A message that was only offered does not arrive."""
+        self._fault = self._fault or "we dropped the connection"
+        if not self._closed.is_set():
+            self._transport.abort()
+
+    async def close(self) -> None:
+        """Say goodbye, and return when the server has closed: until then, it counts us."""
+        if self.usable and self._tail is None and not self._owed:
+            self._transport.write(b"QUIT\r\n")
+            self._fault = "we closed the connection"
+        else:
+            self._fail("we closed the connection")
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GOODBYE):
+                    await self._closed.wait()
+        finally:
+            self.abort()
+
+    # A transaction
+
+    async def _send_envelope(self, commands: tuple[str, str, str]) -> Reply | None:
+        if self._pipelining:
+            self._send("".join(commands).encode(), replies=3)
+        for step, command in zip(_ENVELOPE, commands, strict=True):
+            if not self._pipelining:
+                self._send(command.encode())
+            raw = await self._read(self._timeouts.command)
+            if raw[0] // 100 != (3 if step is Step.DATA else 2):
+                refusal = self._judge(step, raw)
+                await self._reset(step)
+                return refusal
+        self._tail = b""
+        return None
+
+    async def _reset(self, refused: Step) -> None:
+        """Bring the session back to where a transaction can start, or else fail it."""
+        unread = Step.DATA - refused if self._pipelining else 0
+        codes = [(await self._read(self._timeouts.command))[0] for _ in range(unread)]
+        if codes and codes[-1] // 100 == 3:
+            if codes[0] // 100 == 2:  # It took the recipient: a dot could deliver an empty message.
+                self._fail("the server refused the sender, yet asked for the message")
+            self._send(b".\r\n")  # RFC 2920 3.1.
+            await self._read(self._timeouts.command)
+        self._send(b"RSET\r\n")
+        code, _ = await self._read(min(self._timeouts.command, RESET))
+        if code // 100 != 2:
+            self._fail("the server refused RSET")
+
+    async def _send_body(self, body: bytes) -> Reply | None:
+        """Write all but the last block, which will share a write with the dot."""
+        start = 0
+        while len(body) - start > BLOCK and self.usable:
+            self._transport.write(body[start : start + BLOCK])
+            start += BLOCK
+            await asyncio.sleep(0)  # Let other connections run, and hear an early refusal.
+            if self._congested and not self._fault:
+                await self._wait(self._timeouts.body)
+        self._tail = body[start:]
+        return None if self.usable else self._failure(Step.BODY)
+
+    def _judge(self, step: Step, raw: RawReply) -> Reply:
+        """Make a Reply of a refusal or of the dot's answer. Any other code shows a lost thread."""
+        code, text = raw
+        if code >= 400 or (step is Step.DOT and code // 100 == 2):
+            return Reply(step, code, clean(text))
+        if code:
+            self._fail(f"the server answered out of turn: {code} {clean(text)}")
+        return self._failure(step)
+
+    def _failure(self, step: Step) -> Reply:
+        self._give_up()
+        return self._early_refusal or Reply(step, 0, self._fault)
+
+    def _give_up(self) -> None:
+        """Fail a connection that is not usable, naming the reason if no callback has yet."""
+        self._fail(_CLOSED if self._transport.is_closing() else "the server spoke unasked")
+
+    # Commands, replies and deadlines
+
+    def _send(self, data: bytes, replies: int = 1) -> None:
+        if self.usable:
+            self._owed += replies
+            self._transport.write(data)
+        else:
+            self._give_up()
+
+    async def _read(self, timeout: float) -> RawReply:
+        """Return the next reply, or the code 0 if a fault came first."""
+        if not self._replies and not self._fault:
+            await self._wait(timeout)
+        return self._replies.popleft() if self._replies else (0, b"")
+
+    async def _wait(self, timeout: float) -> None:
+        """Sleep until `_wake`. The one timer is left running, and only moved if it would be late."""
+        self._deadline = self._loop.time() + timeout
+        if self._deadline < self._timer_at:
+            self._set_timer(self._deadline)
+        self._waiter = self._loop.create_future()
+        try:
+            await self._waiter
+        except asyncio.CancelledError:
+            self._fail("we stopped waiting for the server")
+            raise
+        finally:
+            self._waiter = None
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = when
+        self._timer = self._loop.call_at(when, self._on_timer) if when < math.inf else None
+
+    def _on_timer(self) -> None:
+        if not self._waiter or self._waiter.done():
+            self._set_timer(math.inf)
+        elif self._deadline > self._timer_at:
+            self._set_timer(self._deadline)
+        else:
+            self._fail(f"timed out waiting for the server to {'reply' if self._owed else 'read'}")
+
+    def _fail(self, fault: str) -> None:
+        """Keep the first fault, and hang up in a way that lets us see the server close too."""
+        self._fault = self._fault or fault
+        self._wake()
+        if self._transport.is_closing():
+            return
+        if self._transport.can_write_eof():
+            with suppress(OSError):  # The server has reset the connection already.
+                self._transport.write_eof()
+        else:
+            self._transport.close()
+
+    # The transport's callbacks
+
+    def data_received(self, data: bytes) -> None:
+        if self._fault:
+            self._fail(self._fault)  # After QUIT, some servers wait for us to close first.
+            return
+        for code, text in self._parser.feed(data):
+            if not code:
+                self._fail(f"the server sent {clean(text)}")
+            elif not self._owed:
+                if code >= 400 and self._tail is not None:
+                    self._early_refusal = Reply(Step.BODY, code, clean(text))
+                self._fail(f"the server said, unasked: {code} {clean(text)}")
+            else:
+                self._owed -= 1
+                self._replies.append((code, text))
+                self._wake()
+                if code == 421:
+                    self._fail(f"the server ended the session: 421 {clean(text)}")
+            if self._fault:
+                return
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._fault = self._fault or (f"the connection was lost: {exc}" if exc else _CLOSED)
+        self._set_timer(math.inf)
+        self._closed.set()
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        if self._tail is not None:
+            self._wake()
