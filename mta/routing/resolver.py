@@ -1,0 +1,198 @@
+"""Find the hosts that take a domain's mail, in the order in which to try them.
+
+Only an answer can fail mail for good. A lookup that got none is a temporary failure, and is never
+read as "no MX". Addresses are cached by host, since a few hosts serve most domains.
+
+Standards: RFC 5321 5.1; RFC 7505 (null MX); RFC 8461 (MTA-STS); RFC 3463 for the codes.
+"""
+
+import asyncio
+import ipaddress
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import idna
+from dns.rdatatype import AAAA, MX, A, RdataType
+
+from ecluse.config import Config
+from ecluse.terms import Reply, Step
+from mta.routing.cache import Cache, Entry
+from mta.routing.dnsclient import Answer, DnsClient, DnsFailure, is_name
+from mta.routing.sts import Policies
+
+MIN_TTL, MAX_TTL = 30, 3600
+RETRY = 5.0  # Seconds for which a temporary failure, or a list with gaps, is remembered.
+PATIENCE = 1.0  # Seconds for the addresses of every host; after that, those of any will do.
+MAX_HOSTS = 10
+MAX_ADDRESSES = 8  # Of each family, for one host.
+
+_FAMILIES = (A, AAAA)  # IPv4 first: receivers ask more of a sender that comes over IPv6.
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_SALT = secrets.token_hex(8)
+
+
+class Host(NamedTuple):
+    preference: int
+    name: str  # In lower case, with no final dot.
+    addresses: tuple[str, ...]  # Never empty. IPv4, then IPv6.
+
+
+class Exchangers(NamedTuple):
+    """Where a domain's mail goes: at least one host, best first, or else a failure."""
+
+    hosts: tuple[Host, ...] = ()
+    verify: bool = False  # MTA-STS demands TLS with a valid certificate.
+    failure: Reply | None = None  # A 4xx may pass; a 5xx is final.
+
+
+class _Addresses(NamedTuple):
+    """Those of one host in one family."""
+
+    usable: tuple[str, ...] = ()
+    private: bool = False  # Some were left out for being so.
+    failure: str = ""
+
+
+class Resolver:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self._allow_private = config.smtp.allow_private_mx
+        self._clock = clock
+        self._dns = DnsClient(config.dns.nameservers)
+        self._domains = Cache(self._load_domain, clock)
+        self._hosts = Cache(self._load_host, clock)
+        self._policies = Policies(config.smtp, self._dns, self._addresses_of, clock)
+
+    def cached(self, domain: str) -> Exchangers | None:
+        """Answer without waiting. A domain that is asked for often is renewed in the background."""
+        entry = self._domains.peek(domain)
+        return entry.value if entry else None
+
+    async def lookup(self, domain: str) -> Exchangers:
+        """Whatever DNS does, this returns within a bounded time and does not raise."""
+        return self.cached(domain) or (await asyncio.shield(self._domains.load(domain))).value
+
+    async def close(self) -> None:
+        """Stop the lookups that are under way."""
+        await self._domains.close()
+        await self._hosts.close()
+
+    async def _load_domain(self, domain: str) -> Entry[Exchangers]:
+        domain = _to_ascii(domain)
+        if not is_name(domain):
+            return self._failure(550, "5.1.2 the recipient's domain is not a valid name")
+        try:
+            answer = await self._dns.ask(domain, MX)
+        except DnsFailure as failure:
+            return self._failure(451, f"4.4.3 cannot look up the MX of {domain}: {failure}")
+        if not answer.exists:
+            return self._failure(550, f"5.1.2 the domain {domain} does not exist")
+        preferences = _rank(answer) if answer.records else {domain: 0}
+        if not preferences:
+            return self._failure(556, f"5.1.10 the domain {domain} does not accept mail (null MX)")
+        policy = await self._policies.enforced(domain)
+        names = [name for name in preferences if not policy or policy.allows(name)][:MAX_HOSTS]
+        if not names:
+            return self._failure(451, f"4.7.5 no MX of {domain} is in its MTA-STS policy")
+
+        found = await self._gather(names)
+        hosts = tuple(
+            Host(preferences[name], name, addresses) for name in names if (addresses := _usable(found[name]))
+        )
+        entries = [entry for name in names for entry in found[name]]
+        if not hosts:
+            return self._no_address(domain, [entry.value for entry in entries])
+        expires = min(self._expiry(answer), *(entry.expires for entry in entries))
+        return Entry(Exchangers(hosts, verify=policy is not None), max(expires, self._clock() + RETRY))
+
+    def _no_address(self, domain: str, found: Sequence[_Addresses]) -> Entry[Exchangers]:
+        if failure := next((each.failure for each in found if each.failure), ""):
+            return self._failure(451, f"4.4.3 cannot look up the mail hosts of {domain}: {failure}")
+        if any(each.private for each in found):
+            return self._failure(
+                550, f"5.4.6 the mail hosts of {domain} have only private addresses (smtp.allow_private_mx)"
+            )
+        return self._failure(550, f"5.4.4 no mail host of {domain} has an address")
+
+    def _failure(self, code: int, text: str) -> Entry[Exchangers]:
+        exchangers, temporary = Exchangers(failure=Reply(Step.CONNECT, code, text)), code < 500
+        return Entry(exchangers, self._clock() + (RETRY if temporary else MIN_TTL), failed=temporary)
+
+    async def _gather(self, names: Sequence[str]) -> dict[str, list[Entry[_Addresses]]]:
+        """Return each host's addresses by family, without waiting long for a slow one."""
+        keys = [(name, family) for name in names for family in _FAMILIES]
+        known = {key: entry for key in keys if (entry := self._hosts.peek(key))}
+        if loads := {self._hosts.load(key): key for key in keys if key not in known}:
+            done, waiting = await asyncio.wait(loads, timeout=PATIENCE)
+            known.update((loads[task], task.result()) for task in done)
+            while waiting and not any(entry.value.usable for entry in known.values()):
+                done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                known.update((loads[task], task.result()) for task in done)
+            known.update((loads[task], Entry(_Addresses(), expires=0.0)) for task in waiting)
+        return {name: [known[name, family] for family in _FAMILIES] for name in names}
+
+    async def _addresses_of(self, name: str) -> tuple[str, ...]:
+        return _usable((await self._gather([name]))[name])
+
+    async def _load_host(self, key: tuple[str, RdataType]) -> Entry[_Addresses]:
+        name, family = key
+        if _is_address(name):  # An MX must hold a name, yet some zones put an address there.
+            return Entry(self._screen([name] if family == A else []), self._clock() + MAX_TTL)
+        try:
+            answer = await self._dns.ask(name, family)
+        except DnsFailure as failure:
+            return Entry(_Addresses(failure=str(failure)), self._clock() + RETRY, failed=True)
+        return Entry(self._screen([record.address for record in answer.records]), self._expiry(answer))
+
+    def _screen(self, addresses: Sequence[str]) -> _Addresses:
+        usable = {address for address in addresses if self._allow_private or is_public(address)}
+        chosen = sorted(usable, key=_shuffled)[:MAX_ADDRESSES]
+        return _Addresses(tuple(chosen), private=not usable.issuperset(addresses))
+
+    def _expiry(self, answer: Answer) -> float:
+        return self._clock() + min(max(answer.ttl, MIN_TTL), MAX_TTL)
+
+
+def is_public(address: str) -> bool:
+    """Whether a stranger's DNS may send us there: not this host, its networks or a disguise of them."""
+    ip = ipaddress.ip_address(address)
+    if ip in _NAT64:
+        ip = ipaddress.IPv4Address(ip.packed[-4:])
+    if ip.version == 6 and (ip.ipv4_mapped or ip.sixtofour or ip.is_site_local):
+        return False
+    return ip.is_global and not ip.is_multicast and not ip.is_reserved
+
+
+def _rank(answer: Answer) -> dict[str, int]:
+    """Return the preference of each host, best first. A null MX names none."""
+    records = [(record.preference, record.exchange.to_text().lower()[:-1]) for record in answer.records]
+    preferences: dict[str, int] = {}
+    for preference, name in sorted(records, key=lambda record: (record[0], _shuffled(record[1]))):
+        if name:
+            preferences.setdefault(name, preference)
+    return preferences
+
+
+def _shuffled(text: str) -> int:
+    """A sort key: at random between processes, to spread load, but steady in one, to reuse connections."""
+    return hash(_SALT + text)
+
+
+def _usable(families: Sequence[Entry[_Addresses]]) -> tuple[str, ...]:
+    return tuple([address for entry in families for address in entry.value.usable])
+
+
+def _is_address(name: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.IPv4Address(name))
+    return False
+
+
+def _to_ascii(domain: str) -> str:
+    """Apply IDNA 2008. What it refuses is returned as it is, and is then no valid name."""
+    if not domain.isascii():
+        with suppress(UnicodeError):
+            domain = idna.encode(domain, uts46=True).decode()
+    return domain.lower().removesuffix(".")
