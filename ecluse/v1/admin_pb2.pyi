@@ -506,18 +506,20 @@ class FlowView(_message.Message):
 
     BUDGETS_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
-    PATTERN_FIELD_NUMBER: _builtins.int
+    PATTERNS_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     TOUCHED_FIELD_NUMBER: _builtins.int
     provider: _builtins.str
     """"Yahoo"; else the pattern of the MX's rule, the MX's name or the relay's."""
-    pattern: _builtins.str
-    """What to write after mx or relay to edit or pause that provider."""
     touched: _builtins.bool
     """The previewed edit changes this flow's limits."""
     @_builtins.property
     def budgets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indexes into Snapshot.budgets. The first is the provider's or the relay's."""
+
+    @_builtins.property
+    def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What to write after mx or relay to edit or pause that provider."""
 
     @_builtins.property
     def terms(self) -> _terms_pb2.Terms: ...
@@ -526,13 +528,13 @@ class FlowView(_message.Message):
         *,
         budgets: _abc.Iterable[_builtins.int] | None = ...,
         provider: _builtins.str = ...,
-        pattern: _builtins.str = ...,
+        patterns: _abc.Iterable[_builtins.str] | None = ...,
         terms: _terms_pb2.Terms | None = ...,
         touched: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "pattern", b"pattern", "provider", b"provider", "terms", b"terms", "touched", b"touched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "patterns", b"patterns", "provider", b"provider", "terms", b"terms", "touched", b"touched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,7 @@ CACHE_SIZE = 32_768
 LATELY = 24 * 3600  # How long an address stays under the rule that its MX name matched.
 
 _LIMITS = {field.name for field in dataclasses.fields(Limits)}
+_ALWAYS_ITS_OWN = {"per_ip", "paused_until"}  # No named rule takes these away from `*`.
 _COUNTED = {"max_connections", "per_minute", "per_hour", "per_day", "cold_per_day", "warmup"}
 
 
@@ -42,7 +43,7 @@ class PathRules(NamedTuple):
     budgets: tuple[Bound, ...]  # The first stands for the provider or relay, and answers for its replies.
     terms: Terms  # Shared between callers: copy it, do not change it.
     provider: str
-    pattern: str  # What to write in a rule, or a pause, for that provider.
+    patterns: tuple[str, ...]  # What to write in a rule, or a pause, for that provider.
 
 
 class Setting(NamedTuple):
@@ -58,7 +59,6 @@ Patterns = tuple[str, ...]
 class _Family:
     """The rules of one kind that have the same patterns."""
 
-    patterns: Patterns
     shipped: Settings = dataclasses.field(default_factory=dict)
     written: list[tuple[tuple[str, ...], Settings]] = dataclasses.field(default_factory=list)
 
@@ -135,7 +135,7 @@ class Rulebook:
             for settings in settled.values():
                 settings["reserve"] = Setting(0.0, "")
             budgets = _bind(settled)
-            return PathRules(budgets, _terms(budgets, _tightest(settled.values())), name, name)
+            return PathRules(budgets, _terms(budgets, _tightest(settled.values())), name, (name,))
         settled = defaultdict(dict)
         for patterns, settings in self._apply(kind, named, public_id):
             shared = patterns != (ANY,) and _value(settings, "shared", True)
@@ -143,11 +143,11 @@ class Rulebook:
             settled[key] = _tightest([settled[key], settings])
         budgets = tuple(sorted(_bind(settled), key=_precedence))
         every = _tightest(settled.values())
-        pattern = budgets[0].key.pattern.partition(",")[0]
-        pattern = name if pattern == ANY else pattern
-        provider = _value(settled[budgets[0].key], "name", None) or _value(every, "name", pattern)
+        first = budgets[0].key
+        patterns = (name,) if first.pattern == ANY else tuple(first.pattern.split(","))
+        provider = _value(every | settled[first], "name", ", ".join(patterns))
         return PathRules(
-            budgets + self.for_name(Kind.IP, public_id, ""), _terms(budgets, every), provider, pattern
+            budgets + self.for_name(Kind.IP, public_id, ""), _terms(budgets, every), provider, patterns
         )
 
     def _settle_name(self, kind: Kind, name: str, public_id: str) -> dict[BudgetKey, Settings]:
@@ -167,7 +167,7 @@ class Rulebook:
         """What each named rule sets, then what is left for `*` to set."""
         families = self._families[kind]
         applied = [(patterns, each) for patterns in named for each in families[patterns].settings(public_id)]
-        taken = [_without(settings, [{"per_ip": None}]) for _, settings in applied]
+        taken = [settings.keys() - _ALWAYS_ITS_OWN for _, settings in applied]
         if (ANY,) in families:
             applied += [((ANY,), _without(each, taken)) for each in families[ANY,].settings(public_id)]
         return applied
@@ -176,12 +176,10 @@ class Rulebook:
 def _families(rules: Iterable[Rule]) -> dict[Kind, dict[Patterns, _Family]]:
     families: dict[Kind, dict[Patterns, _Family]] = {kind: {} for kind in Kind}
     for rule in SHIPPED:
-        families[rule.kind][rule.patterns] = _Family(
-            rule.patterns, _settings(rule, f"{rule.label} (shipped)")
-        )
+        families[rule.kind][rule.patterns] = _Family(_settings(rule, f"{rule.label} (shipped)"))
     for rule in rules:
         kind, patterns, scope = identity(rule)
-        family = families[kind].setdefault(patterns, _Family(patterns))
+        family = families[kind].setdefault(patterns, _Family())
         family.written.append((scope, _settings(rule, rule.label)))
     return families
 
@@ -198,7 +196,7 @@ def _per_ip(settings: Settings, public_id: str) -> str:
     return public_id if _value(settings, "per_ip", True) else ""
 
 
-def _without(settings: Settings, others: Iterable[Mapping[str, object]]) -> Settings:
+def _without(settings: Settings, others: Iterable[Iterable[str]]) -> Settings:
     taken = {field for other in others for field in other}
     return {field: setting for field, setting in settings.items() if field not in taken}
 

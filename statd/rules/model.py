@@ -14,6 +14,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, force_setattr
 
 from ecluse.limits.spec import DEFAULT_LADDER, Kind, Warmup
+from ecluse.values import parse_duration
+from ecluse.yamlfile import parsed_by
 from statd.rules import names
 from statd.rules.names import ANY
 
@@ -22,7 +24,6 @@ MAX_TIMEOUT = 3600
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Names = str | tuple[str, ...] | None
-Step = Literal["connect", "greeting", "command", "body", "dot"]
 
 _CAPS = {"per_minute", "per_hour", "per_day", "reserve", "paused"}
 _CONNECTIONS = {"max_connections", "max_messages_per_connection"}
@@ -42,8 +43,41 @@ _SPELLING: dict[Kind, Callable[[str], str]] = {
 }
 
 
+def _parse_pause(text: str) -> bool | datetime:
+    if text.lower() in ("true", "yes", "false", "no"):
+        return text.lower() in ("true", "yes")
+    try:
+        end = datetime.fromisoformat(text)
+        return end.replace(tzinfo=end.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"expected true, or an end such as 2027-01-04T18:00Z, not {text!r}") from None
+
+
+def _parse_day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"expected a day such as 2027-01-04, not {text!r}") from None
+
+
+class Timeouts(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    connect: str | None = None
+    greeting: str | None = None
+    command: str | None = None
+    body: str | None = None
+    dot: str | None = None
+
+    def __post_init__(self) -> None:
+        for step, seconds in self.seconds().items():
+            if not 0 < seconds <= MAX_TIMEOUT:
+                raise ValueError(f"the {step} timeout must be above 0 and at most 1h")
+
+    def seconds(self) -> dict[str, float]:
+        return {step: parse_duration(text) for step, text in asdict(self).items() if text is not None}
+
+
 class Ladder(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    start: date
+    start: Annotated[date, parsed_by(_parse_day)]
     days: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=366)] | None = None
 
 
@@ -61,14 +95,14 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
     per_hour: Count | None = None
     per_day: Count | None = None
     cold_per_day: Count | None = None
-    reserve: str | float | None = None
+    reserve: str | None = None
     warmup: Ladder | None = None
     trusted: bool | None = None
     shared: bool | None = None
     per_ip: bool | None = None
     tls: Literal["required", "opportunistic"] | None = None
-    timeouts: dict[Step, str | float] | None = None
-    paused: bool | datetime | None = None
+    timeouts: Timeouts | None = None
+    paused: Annotated[bool | datetime | None, parsed_by(_parse_pause)] = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, kind) is not None for kind in Kind) != 1:
@@ -79,8 +113,10 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
             force_setattr(self, "public_ids", _spelled(self.public_ids, names.public_id))
         if self.reserve is not None:
             force_setattr(self, "reserve", f"{_percent(self.reserve):g}%")
-        if isinstance(self.paused, datetime):
-            force_setattr(self, "paused", self.paused.replace(tzinfo=self.paused.tzinfo or UTC))
+        if self.paused is False:
+            force_setattr(self, "paused", None)
+        if self.timeouts and not self.timeouts.seconds():
+            force_setattr(self, "timeouts", None)
         self._check_fields()
         self._check_values()
 
@@ -112,14 +148,14 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
     def settings(self) -> dict[str, Any]:
         """What the rule sets, in the units of Limits. Each timeout is a setting of its own."""
         settings = self.fields()
-        for step, duration in settings.pop("timeouts", {}).items():
-            settings[f"timeouts.{step}"] = _seconds(duration)
+        if timeouts := settings.pop("timeouts", None):
+            settings |= {f"timeouts.{step}": seconds for step, seconds in timeouts.seconds().items()}
         if self.reserve is not None:
             settings["reserve"] = _percent(self.reserve) / 100
         if self.warmup is not None:
             settings["warmup"] = Warmup(self.warmup.start, self.warmup.days or DEFAULT_LADDER)
-        if (paused := settings.pop("paused", None)) is not None:
-            settings["paused_until"] = _end_of(paused)
+        if paused := settings.pop("paused", None):
+            settings["paused_until"] = paused.timestamp() if isinstance(paused, datetime) else math.inf
         return settings
 
     def _check_fields(self) -> None:
@@ -144,9 +180,6 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
             raise ValueError("the MXs under * cannot share a budget: to limit all mail, write an ip rule")
         if self.name is not None and not self.name.isprintable():
             raise ValueError("name must be one line of printable text")
-        for step, duration in (self.timeouts or {}).items():
-            if not 0 < _seconds(duration) <= MAX_TIMEOUT:
-                raise ValueError(f"the {step} timeout must be above 0 and at most 1h")
 
 
 def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -159,22 +192,7 @@ def _spelled(value: str | tuple[str, ...], spell: Callable[[str], str]) -> tuple
     return tuple(sorted(set(map(spell, _listed(value)))))
 
 
-def _percent(reserve: str | float) -> float:
-    if reserve == 0:
-        return 0
-    if found := re.fullmatch(r"\s*([0-9]{1,2}(?:\.[0-9]{1,2})?)\s*%\s*", str(reserve)):
-        return float(found[1])
-    raise ValueError("reserve is a percentage below 100, such as 5%")
-
-
-def _seconds(duration: str | float) -> float:
-    found = re.fullmatch(r"([0-9.]+)\s*([smh]?)", str(duration))
-    if not found:
-        raise ValueError("a duration is written like 30s or 5m")
-    return float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[found[2]]
-
-
-def _end_of(paused: bool | datetime) -> float:
-    if isinstance(paused, datetime):
-        return paused.timestamp()
-    return math.inf if paused else 0.0
+def _percent(reserve: str) -> float:
+    if not re.fullmatch(r"0|[0-9]{1,2}(\.[0-9]{1,2})?\s*%", reserve.strip()):
+        raise ValueError("reserve is a percentage below 100, such as 5%")
+    return float(reserve.strip().removesuffix("%"))
