@@ -31,8 +31,8 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 _INTEGER = re.compile(r"[+-]?(\d+|\d{1,3}([,_ \xa0\u202f]\d{3})+)", re.ASCII)
 
 # Braces end a value inside {...}, so ${NAME} crosses the parser between two private-use characters.
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}", re.ASCII)
-_HIDDEN_VARIABLE = re.compile("\ue000(\\w*)\ue001")
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
+_HIDDEN_VARIABLE = re.compile("\ue000([$]?)(\\w+)\ue001")
 
 
 class YamlError(EcluseError):
@@ -75,7 +75,7 @@ def parse(
         line = error.object.count(b"\n", 0, error.start) + 1
         raise YamlError(f"{source}, line {line}: this is not UTF-8; save the file as UTF-8") from None
     if environment is not None:
-        text = _VARIABLE.sub(lambda match: f"\ue000{match[1] or ''}\ue001", text)
+        text = _VARIABLE.sub("\ue000\\1\\2\ue001", text)
     reader = _Reader(source, folder, environment, room=4 * max_size)
     root = _compose(text, source)
     data = {} if root is None or root.tag == _NULL else reader.read(root, kinds.type_info(model), "", 0)
@@ -97,7 +97,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(None, None, f"nested more than {MAX_DEPTH} deep", self.get_mark())  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(None, None, f"nested more than {MAX_DEPTH} deep", self.get_mark())
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -112,12 +112,15 @@ def _compose(text: str, source: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         assert mark is not None
+        line = mark.line + 1
         problem = f"{error.context}, {error.problem}" if error.context else error.problem
         if text[mark.index : mark.index + 1] == "\t":
             problem = "YAML does not allow a tab here; use spaces"
         elif error.context and "alias" in error.context:
             problem = 'a value that starts with * needs quotes, as in "*.example.com"'
-        raise YamlError(f"{source}, line {mark.line + 1}: {problem}") from None
+        elif space := re.search(r"(?m)^[ -]*(\w+:)?\xa0", text[: mark.index + 1]):
+            line, problem = text.count("\n", 0, space.end()) + 1, "a no-break space; use a plain one"
+        raise YamlError(f"{source}, line {line}: {problem}") from None
     return root
 
 
@@ -183,6 +186,8 @@ class _Reader:
             if name not in fields:
                 raise self.error(where, _unknown_key(name, list(fields)), key)
             if value.tag == _NULL and not _takes_null(fields[name].type):
+                if _shape(_choose(fields[name].type, value)) is yaml.ScalarNode:
+                    raise self.error(f"{where}.{name}", "give it a value, or remove it", key)
                 continue  # A heading whose keys are all commented out.
             self._lines[f"{where}.{name}"] = key.start_mark.line + 1
             data[name] = self.read(value, fields[name].type, f"{where}.{name}", depth + 1)
@@ -225,11 +230,12 @@ class _Reader:
 
     def _variable(self, match: re.Match[str]) -> str:
         assert self._environment is not None
-        if not match[1]:
-            return "${"
-        if match[1] not in self._environment:
-            raise ValueError(f"the environment variable {match[1]} is not set")
-        return self._environment[match[1]]
+        escaped, name = match.groups()
+        if escaped:
+            return "${" + name + "}"
+        if name not in self._environment:
+            raise ValueError(f"the environment variable {name} is not set")
+        return self._environment[name]
 
     def _path(self, text: str) -> Path:
         if not text or "\0" in text:

@@ -61,7 +61,17 @@ def _authority(folder: Path) -> tuple[x509.Certificate, Key]:
 def _create_authority(folder: Path) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _subject("Ecluse private authority")
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
+    signs_certificates = x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=True,
+        encipher_only=False,
+        decipher_only=False,
+    )
     certificate = (
         _draft(subject, key, AUTHORITY_DAYS)
         .issuer_name(subject)

@@ -48,7 +48,7 @@ class DatabaseUnavailable(EcluseError):
 
 
 # "The database is away: try again." A write that raised one of these may or may not have been committed.
-UNAVAILABLE: tuple[type[Exception], ...] = (
+UNAVAILABLE = (
     DatabaseUnavailable,
     OSError,  # Timeouts too.
     asyncpg.PostgresConnectionError,
