@@ -1,0 +1,60 @@
+# What belongs to one host. Use it with `ecluse up -c config/serverConf.yaml`, or name it in ECLUSE_CONFIG.
+# Every key is optional. Those set here show their defaults; those commented out are examples.
+# Limits are not here: see `ecluse limits`. docs/configuration.md describes each key.
+
+# data_dir: /var/lib/ecluse       # the default for root; for others, ~/.local/share/ecluse
+database: embedded                # or postgresql://ecluse:${DB_PASSWORD}@db.example.com/ecluse
+
+# Needed to listen beyond loopback. `ecluse certs` makes the files.
+# tls: {cert_file: host.pem, key_file: host.key, ca_file: ca.pem}
+
+statd:
+  listen: 127.0.0.1:7777          # gRPC, for every mta and child
+  metrics: 127.0.0.1:9777         # for Prometheus
+  # secret: ${ECLUSE_SECRET}      # the same on every host; left out, it is generated in data_dir
+
+mta:
+  # name: host-a                  # left out, the host name
+  # stat_servers: [127.0.0.1:7777]   # the leader and its standbys; left out, statd.listen
+  http: 127.0.0.1:8025            # API, dashboard and /metrics
+  submission: 127.0.0.1:2587      # SMTP, with an API key as the password; null turns it off
+  trusted_networks: []            # may submit by SMTP without a password
+  # admin_token: ${ECLUSE_TOKEN}  # left out, it is generated in data_dir
+  children: 2                     # sending processes
+  report_every: 2m                # how often a child sends its statistics to statd
+  retries: [5m, 15m, 1h, 4h]      # the last one repeats
+  max_age: 5d                     # then a delivery expires
+  max_queued: 10000000            # above this, intake refuses mail, bulk first
+  max_message_size: 25MB
+  # public_url: https://mail.example.com   # turns on one-click unsubscribe
+  # bounce_domain: bounces.example.com     # turns on signed return addresses
+  # bounce_listen: 0.0.0.0:25              # where that domain's MX points
+
+retention:                        # counted from a delivery's end; interrupted mail is kept
+  bodies: 3d
+  history: 30d
+
+# dns:
+#   nameservers: [127.0.0.1:5353] # left out, the system's
+
+smtp:
+  port: 25                        # of every MX
+  allow_private_mx: false         # an MX at a loopback or private address is refused
+
+# Mail that names no route takes `default`. With no routes, it leaves from the system's address and name.
+# Hosts behind one NAT must give the same public_id: limits are counted by it.
+# routes:
+#   default:
+#     ips:
+#       - {address: 10.0.0.5, public_id: 203.0.113.7, helo: mail1.example.com, weight: 5}
+#       - {address: 10.0.0.6, public_id: 203.0.113.8, helo: mail2.example.com, exclude_domains: [orange.fr]}
+#   ses:
+#     relay: {host: smtp.example.net, port: 587, tls: starttls, username: me, password_file: ses.txt}
+
+# dkim:
+#   - {domain: example.com, selector: s1, key_file: s1.pem}
+
+# replies_file: replies.yaml      # your own patterns for classifying SMTP replies
+
+# webhooks:
+#   - {url: https://app.example.com/mail-events, secret: ${WEBHOOK_SECRET}, states: [failed, expired]}
