@@ -1,0 +1,158 @@
+"""Personalise a campaign: choose a recipient's variant, and fill in its templates.
+
+Templates come from tenants, so they are not trusted. They see strings and nothing else, can load nothing,
+and run on a ration of fuel that counts steps and bytes. minijinja recurses on the native stack, where an
+overflow would kill the process: so tags are bounded in size and number before it parses them, and
+`namespace`, with which a value can be made to hold itself, is taken away.
+"""
+
+import re
+from collections.abc import Mapping
+from hashlib import blake2b
+
+import minijinja
+
+from ecluse.mail.content import Campaign, Variant, Wording
+from ecluse.terms import EcluseError
+
+MAX_TEMPLATE = 1_000_000  # Characters.
+MAX_OUTPUT = 2_000_000
+MAX_HEADER_OUTPUT = 10_000
+MAX_TAG = 1000
+MAX_TAGS = 2000
+FUEL = 50_000
+
+EMAIL, UNSUBSCRIBE_URL = "email", "unsubscribe_url"  # The variables that no list has to supply.
+
+_FUNCTIONS = frozenset({"range", "dict"})
+_OPENING = re.compile(r"\{(?=[{%])")
+_STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' """
+_PLAIN = r"""[^"'{}]"""
+_TAG = re.compile(
+    rf"\{{[{{%] (?: {_STRING} | {_PLAIN} | \{{ (?:{_STRING}|{_PLAIN})*+ \}} )*+ (?: \}}\}} | (?<=%)\}} )",
+    re.VERBOSE | re.DOTALL,
+)
+# Failures that no recipient's values would mend.
+_FAULTS = ("Unknown", "OutOfFuel", "TemplateNotFound", "BadInclude")
+
+
+class TemplateError(EcluseError):
+    def __init__(self, field: str, cause: str, *, from_values: bool = False) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.from_values = from_values  # Another recipient's values might work.
+
+
+def variant_for(campaign: Campaign, address: str) -> Variant:
+    """The same for a campaign's name and an address, on every host and at every attempt."""
+    if len(campaign.variants) == 1:
+        return campaign.variants[0]
+    digest = blake2b(f"{campaign.name}\0{address.lower()}".encode(), digest_size=8).digest()
+    point = int.from_bytes(digest) % sum(variant.weight for variant in campaign.variants)
+    for variant in campaign.variants:
+        point -= variant.weight
+        if point < 0:
+            break
+    return variant
+
+
+class Templates:
+    """A campaign, compiled."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self._variants = {variant.name: _CompiledVariant(variant) for variant in campaign.variants}
+        used = frozenset[str]().union(*(variant.names for variant in self._variants.values()))
+        self.uses_unsubscribe_url = UNSUBSCRIBE_URL in used
+        self.names = used - {EMAIL, UNSUBSCRIBE_URL}  # What each recipient's variables must hold.
+
+    def render(self, address: str, variables: Mapping[str, str], unsubscribe_url: str = "") -> Wording:
+        # Our own URL needs no escaping, which would turn each of its slashes into an entity.
+        values = {**variables, EMAIL: address, UNSUBSCRIBE_URL: minijinja.safe(unsubscribe_url)}
+        return self._variants[variant_for(self.campaign, address).name].render(values)
+
+    def rehearse(self) -> None:
+        """Find before sending what compiling does not, such as a misspelt filter or an endless loop."""
+        for variant in self._variants.values():
+            try:
+                variant.render(dict.fromkeys(variant.names, "1"))
+            except TemplateError as error:
+                if not error.from_values:
+                    raise
+
+
+class _CompiledVariant:
+    def __init__(self, variant: Variant) -> None:
+        self._wording = wording = variant.wording
+        self._prefix = f"variant {variant.name}: " if variant.name else ""
+        self._environment = minijinja.Environment(
+            fuel=FUEL, debug=False, undefined_behavior="strict", keep_trailing_newline=True
+        )
+        for function in set(self._environment.globals) - _FUNCTIONS:
+            self._environment.remove_global(function)
+        self._keys: dict[str, str] = {}
+        self.names: set[str] = set()
+        sources = {"subject": wording.subject, "text": wording.text, "html": wording.html}
+        sources |= {f"headers.{name}": value for name, value in wording.headers.items()}
+        for field, source in sources.items():
+            if source and ("{{" in source or "{%" in source or "{#" in source):
+                self._compile(field, source)
+
+    def render(self, values: dict[str, str]) -> Wording:
+        subject, text, html = self._wording.subject, self._wording.text, self._wording.html
+        return Wording(
+            self._fill("subject", subject, values, MAX_HEADER_OUTPUT),
+            text and self._fill("text", text, values, MAX_OUTPUT),
+            html and self._fill("html", html, values, MAX_OUTPUT),
+            {
+                name: self._fill(f"headers.{name}", value, values, MAX_HEADER_OUTPUT)
+                for name, value in self._wording.headers.items()
+            },
+        )
+
+    def _compile(self, field: str, source: str) -> None:
+        _check_tags(self._prefix + field, source)
+        key = self._keys[field] = field + (".html" if field == "html" else ".txt")  # It decides escaping.
+        try:
+            self._environment.add_template(key, source)
+        except minijinja.TemplateError as error:
+            raise self._explain(field, error) from None
+        self.names |= self._environment.undeclared_variables_in_template(key) - _FUNCTIONS
+
+    def _fill(self, field: str, source: str, values: dict[str, str], limit: int) -> str:
+        if field not in self._keys:
+            return source
+        try:
+            output = self._environment.render_template(self._keys[field], **values)
+        except minijinja.TemplateError as error:
+            if error.kind == "UndefinedError" and (missing := sorted(self.names - values.keys())):
+                raise TemplateError(self._prefix + field, f"no value for {', '.join(missing)}") from None
+            raise self._explain(field, error) from None
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # A Rust panic, whose class cannot be imported.
+                raise
+            raise TemplateError(self._prefix + field, "the template engine failed") from None
+        if len(output) > limit:
+            raise TemplateError(self._prefix + field, f"it comes to more than {limit:,} characters")
+        return output
+
+    def _explain(self, field: str, error: minijinja.TemplateError) -> TemplateError:
+        if error.kind == "OutOfFuel":
+            cause = "it takes too many steps or makes too much text"
+        else:
+            cause = ascii(error.detail or error.message.partition(" (in ")[0])[1:-1][:200]
+        from_values = not error.kind.startswith(_FAULTS)
+        return TemplateError(self._prefix + field, f"line {error.line}: {cause}", from_values=from_values)
+
+
+def _check_tags(field: str, source: str) -> None:
+    if len(source) > MAX_TEMPLATE:
+        raise TemplateError(field, f"a template may have at most {MAX_TEMPLATE:,} characters")
+    # Every opening is tried, even in a comment or a string, so that none can hide another.
+    for count, opening in enumerate(_OPENING.finditer(source), start=1):
+        start = opening.start()
+        if count > MAX_TAGS:
+            raise TemplateError(field, f"a template may have at most {MAX_TAGS:,} tags")
+        if not _TAG.match(source, start, start + MAX_TAG):
+            line = source.count("\n", 0, start) + 1
+            cause = f"a {source[start : start + 2]} is not closed within {MAX_TAG:,} characters"
+            raise TemplateError(field, f"line {line}: {cause}")

@@ -1,0 +1,238 @@
+"""Turn a submission into what the queue stores, or say what is wrong with it.
+
+Whatever can be known to fail is refused here, while the sender is still listening. Nothing here does I/O.
+"""
+
+import mimetypes
+import re
+from typing import NamedTuple
+
+from ecluse.mail import address, content, headers
+from ecluse.mail.address import Mailbox
+from ecluse.mail.template import UNSUBSCRIBE_URL, TemplateError, Templates
+from ecluse.terms import Class, EcluseError
+from mta.intake import models, raw
+from mta.intake.raw import Invalid as Invalid
+from mta.intake.raw import TooLarge as TooLarge
+
+_CLASSES = {mail_class.label: mail_class for mail_class in Class}
+_HEADER_NAME = re.compile(r"[!-9;-~]{1,76}")
+_RESERVED_HEADER = re.compile(
+    r"from|sender|to|bcc|subject|date|mime-version|content-type|content-transfer-encoding"
+    r"|return-path|received|dkim-signature|resent-.*|x-ecluse-.*",
+    re.IGNORECASE,
+)
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,200}@[!-;=?-~]{1,255}>")
+_BINARY = "application/octet-stream"
+_BASE64_GROWTH = 78 / 57  # With its line ends.
+
+
+class Prepared(NamedTuple):
+    sender: str  # For the envelope; empty for the null sender.
+    author_domains: frozenset[str]  # Of the sender, and of every address in From and Sender.
+    recipients: list[str]  # Each once; none for a campaign.
+    message_id: str  # With its angle brackets.
+    body: bytes  # See ecluse.mail.content.
+    mail_class: Class | None = None  # As the request asks, or else X-Ecluse-Class.
+    route: str | None = None  # As the request asks, or else X-Ecluse-Route.
+
+
+def prepare_raw(
+    sender: str, recipients: list[str], data: bytes, *, now: float, max_size: int, received: str = ""
+) -> Prepared:
+    """Prepare a whole message. `received` is the value of a Received header to add, without its date."""
+    _check_size(len(data), max_size)
+    if not 1 <= len(recipients) <= models.MAX_RECIPIENTS:
+        raise Invalid(f"to: a message needs from 1 to {models.MAX_RECIPIENTS:,} recipients")
+    sender = "" if sender in ("", "<>") else _mailbox("from", sender, bare_host=True).address
+    to = _recipients(recipients)
+    cleaned = raw.clean(data, sender, now, received)
+    return Prepared(
+        sender,
+        cleaned.author_domains | {address.domain_of(sender)} if sender else cleaned.author_domains,
+        [mailbox.address for mailbox in to],
+        cleaned.message_id,
+        content.encode(cleaned.message),
+        _class(cleaned.class_name),
+        cleaned.route or None,
+    )
+
+
+def prepare_message(message: models.Message, *, now: float, max_size: int) -> Prepared:
+    start = _check_times(message, now)
+    if message.raw is None and message.raw_base64 is None:
+        return _prepare_fields(message, start, max_size)
+    for name in ("subject", "text", "html", "headers", "attachments"):
+        if getattr(message, name):
+            raise Invalid(f"{name}: a raw message is sent as it is, so it cannot also have this field")
+    if message.raw is not None and message.raw_base64 is not None:
+        raise Invalid("raw: give either raw or raw_base64")
+    if not message.sender:
+        raise Invalid("from: it is empty")
+    data = message.raw_base64 or (message.raw or "").encode()
+    prepared = prepare_raw(message.sender, message.to, data, now=start, max_size=max_size)
+    if message.mail_class or message.route:
+        mail_class = _class(message.mail_class) if message.mail_class else prepared.mail_class
+        return prepared._replace(mail_class=mail_class, route=message.route or prepared.route)
+    return prepared
+
+
+def prepare_campaign(
+    campaign: models.Campaign, *, tenant: str, now: float, max_size: int, public_url: str | None
+) -> tuple[Prepared, Templates]:
+    """Also gives the compiled templates, which name the variables they need and can render a sample."""
+    _check_times(campaign, now)
+    _check_headers(campaign.headers, templated=True)
+    author = _mailbox("from", campaign.sender)
+    variants = _variants(campaign)
+    stored = content.Campaign(
+        message_id=raw.new_message_id(address.domain_of(author.address)),
+        name=campaign.name,
+        tenant=tenant,
+        topic=campaign.topic or "",
+        author=author,
+        variants=variants,
+        attachments=_attachments(campaign, [variant.wording for variant in variants], max_size),
+    )
+    try:
+        templates = Templates(stored)
+        templates.rehearse()
+    except TemplateError as error:
+        raise Invalid(str(error)) from None
+    if templates.uses_unsubscribe_url and not public_url:
+        raise Invalid(f"the campaign uses {UNSUBSCRIBE_URL}, which needs mta.public_url in the configuration")
+    return _prepared(campaign, stored, []), templates
+
+
+def _prepare_fields(message: models.Message, start: float, max_size: int) -> Prepared:
+    if message.text is None and message.html is None:
+        raise Invalid("text: a message needs text, html, raw or raw_base64")
+    _check_headers(message.headers, templated=False)
+    author, to = _mailbox("from", message.sender), _recipients(message.to)
+    message_id, others = "", {}
+    for name, value in message.headers.items():
+        if name.lower() != "message-id":
+            others[name] = value
+        elif not _MESSAGE_ID.fullmatch(message_id := value.strip()):
+            raise Invalid(f"headers.{name}: write it as <unique@domain>")
+    wording = content.Wording(message.subject or "", message.text, message.html, others)
+    stored = content.Fields(
+        message_id=message_id or raw.new_message_id(address.domain_of(author.address)),
+        date=int(start),
+        author=author,
+        to=to,
+        wording=wording,
+        attachments=_attachments(message, [wording], max_size),
+    )
+    return _prepared(message, stored, [mailbox.address for mailbox in to])
+
+
+def _prepared(
+    request: models.Submission, stored: content.Fields | content.Campaign, recipients: list[str]
+) -> Prepared:
+    sender = stored.author.address
+    domains = frozenset({address.domain_of(sender)})
+    body = content.encode(stored)
+    return Prepared(
+        sender, domains, recipients, stored.message_id, body, _class(request.mail_class), request.route
+    )
+
+
+def _mailbox(field: str, text: str, *, bare_host: bool = False) -> Mailbox:
+    try:
+        return address.parse(text, bare_host=bare_host)
+    except address.BadAddress as error:
+        raise Invalid(f"{field}: {error}") from None
+
+
+def _recipients(texts: list[str]) -> list[Mailbox]:
+    unique: dict[str, Mailbox] = {}
+    for text in texts:
+        mailbox = _mailbox("to", text)
+        unique.setdefault(mailbox.address, mailbox)
+    return list(unique.values())
+
+
+def _class(name: str | None) -> Class | None:
+    if not name:
+        return None
+    if name.lower() not in _CLASSES:
+        raise Invalid(f"X-Ecluse-Class: {address.show(name)} is not one of {', '.join(_CLASSES)}")
+    return _CLASSES[name.lower()]
+
+
+def _check_times(request: models.Submission, now: float) -> float:
+    """Return the time from which the mail may go."""
+    for name, time in (("send_at", request.send_at), ("expires_at", request.expires_at)):
+        if time and time.year >= 9999:  # Its last hours overflow in another zone.
+            raise Invalid(f"{name}: it is too far in the future")
+    start = max(now, request.send_at.timestamp()) if request.send_at else now
+    if request.expires_at and request.expires_at.timestamp() <= start:
+        raise Invalid("expires_at: it must be after send_at" if start > now else "expires_at: it has passed")
+    return start
+
+
+def _check_size(size: int, max_size: int) -> None:
+    if size > max_size:
+        raise TooLarge(f"the message has {size:,} bytes, and mta.max_message_size allows {max_size:,}")
+
+
+def _check_headers(given: dict[str, str], *, templated: bool) -> None:
+    seen = set()
+    for name, value in given.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise Invalid(f"headers: {address.show(name)} is not a header name")
+        if _RESERVED_HEADER.fullmatch(name) or (templated and name.lower() == "message-id"):
+            raise Invalid(f"headers.{name}: this header cannot be set here")
+        if name.lower() in seen:
+            raise Invalid(f"headers.{name}: it is given twice")
+        seen.add(name.lower())
+        if templated and "{" in value:
+            continue
+        if "\n" in value.strip() or "\r" in value.strip():
+            raise Invalid(f"headers.{name}: a header cannot hold a line break")
+        try:
+            headers.field(name, value)
+        except EcluseError as error:
+            raise Invalid(f"headers.{name}: {error}") from None
+
+
+def _variants(campaign: models.Campaign) -> list[content.Variant]:
+    variants: dict[str, content.Variant] = {}
+    for variant in campaign.variants or [models.Variant(name="")]:
+        subject = variant.subject or campaign.subject
+        text, html = variant.text or campaign.text, variant.html or campaign.html
+        where = f"variant {variant.name}: " if variant.name else ""
+        if variant.name in variants:
+            raise Invalid(f"{where}two variants have this name")
+        if not subject:
+            raise Invalid(f"{where}subject: a campaign needs one")
+        if not text and not html:
+            raise Invalid(f"{where}text: a campaign needs text or html")
+        wording = content.Wording(subject, text or None, html or None, campaign.headers)
+        variants[variant.name] = content.Variant(variant.name, variant.weight, wording)
+    return list(variants.values())
+
+
+def _attachments(
+    request: models.Submission, wordings: list[content.Wording], max_size: int
+) -> list[content.Attachment]:
+    """The attachments, once it is known that they and the longest wording fit in a message."""
+    files = sum(len(attachment.content_base64) for attachment in request.attachments)
+    words = max(len((each.text or "").encode()) + len((each.html or "").encode()) for each in wordings)
+    _check_size(words + int(files * _BASE64_GROWTH), max_size)
+    attachments = []
+    for each in request.attachments:
+        if each.content_id and any(wording.html is None for wording in wordings):
+            raise Invalid(f"attachments: {address.show(each.filename)} is inline, but there is no html")
+        attachments.append(
+            content.Attachment(each.filename, _media_type(each), each.content_base64, each.content_id)
+        )
+    return attachments
+
+
+def _media_type(attachment: models.Attachment) -> str:
+    guess, compression = mimetypes.guess_type(attachment.filename)
+    media_type = attachment.content_type or (guess if guess and not compression else _BINARY)
+    # These two may not be base64 (RFC 2045 6.4), and every attachment is.
+    return _BINARY if media_type.lower().startswith(("message/", "multipart/")) else media_type
