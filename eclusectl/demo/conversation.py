@@ -241,13 +241,13 @@ class Conversation(asyncio.Protocol):
         return action
 
     async def _obey(self, action: bytes | Act) -> None:
-        if action is CLOSE:
-            raise ConnectionAbortedError
-        if action is STALL:
+        if isinstance(action, bytes):
+            self._reply(action)
+        elif action is STALL:
             self._flush()
             await self._loop.create_future()
         else:
-            self._reply(action)
+            raise ConnectionAbortedError
 
     # The socket
 

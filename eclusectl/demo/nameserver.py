@@ -87,7 +87,7 @@ class NameServer(asyncio.DatagramProtocol):
             self._server = await asyncio.start_server(self._serve_stream, *self.endpoint)
             endpoint = Endpoint(*self._server.sockets[0].getsockname()[:2])
             try:
-                await loop.create_datagram_endpoint(lambda: self, local_addr=tuple(endpoint))
+                await loop.create_datagram_endpoint(lambda: self, local_addr=endpoint)
             except OSError as error:
                 self._server.close()
                 if self.endpoint.port or error.errno != errno.EADDRINUSE:

@@ -1,6 +1,6 @@
 """Ask recursive name servers, at a fraction of the cost of dnspython's own resolver.
 
-dnspython reads the system's settings, decodes the records and speaks TCP. What is ours is the
+dnspython reads the system's settings, decodes names and speaks TCP. What is ours is the
 part that a list of many domains makes hot: queries share a socket, and only the answer section
 is decoded. A socket is replaced often, so that its port stays hard to guess (RFC 5452 9.2).
 """
@@ -17,8 +17,8 @@ import dns.asyncquery
 import dns.exception
 import dns.flags
 import dns.message
+import dns.name
 import dns.rcode
-import dns.rdata
 import dns.resolver
 import dns.wire
 from dns.rdataclass import IN
@@ -45,18 +45,14 @@ class DnsFailure(Exception):
 
 
 class Answer(NamedTuple):
-    records: Sequence[Any]  # dnspython's, of the type that was asked for.
+    # For MX, (preference, name); for A and AAAA, an address; for TXT, bytes; for PTR, a name.
+    records: Sequence[Any]
     ttl: int
     exists: bool = True  # False for NXDOMAIN.
     alias: str = ""  # Where a CNAME leads, if no records came with it.
 
 
 NO_SUCH_NAME = Answer((), NEGATIVE_TTL, exists=False)
-
-
-def is_name(name: str) -> bool:
-    """Whether this can name a host: ASCII in lower case, with no final dot."""
-    return len(name) <= 253 and _NAME.fullmatch(name) is not None
 
 
 class DnsClient:
@@ -66,9 +62,11 @@ class DnsClient:
         self._places = asyncio.Semaphore(AT_ONCE)
 
     async def ask(self, name: str, kind: RdataType) -> Answer:
-        """Return the records, which may be none, or raise DnsFailure."""
+        """Return the records, if any, or raise DnsFailure. Names are in lower case, with no final dot."""
         for _ in range(1 + MAX_ALIASES):
-            answer = await self._ask_in_turn(name, kind) if is_name(name) else NO_SUCH_NAME
+            if len(name) > 253 or not _NAME.fullmatch(name):
+                return NO_SUCH_NAME
+            answer = await self._ask_in_turn(name, kind)
             if not answer.alias:
                 return answer
             name = answer.alias
@@ -128,14 +126,34 @@ def _decode(wire: bytes, answer_at: int, kind: RdataType) -> Answer:
             parser.get_bytes(length)
         parser.get_bytes(1 if length else 0)
         found, _, ttl, size = parser.get_struct("!HHIH")
-        with parser.restrict_to(size):
-            record: Any = dns.rdata.from_wire_parser(IN, found, parser)
-        ttls.append(ttl)
+        end = parser.current + size
         if found == kind:
-            records.append(record)
+            records.append(_read_record(parser, kind, end))
         elif found == CNAME:
-            alias = record.target.to_text(omit_final_dot=True).lower()
+            alias = _read_name(parser)
+        ttls.append(ttl)
+        parser.seek(end)
     return Answer(records, min(ttls, default=NEGATIVE_TTL), alias="" if records else alias)
+
+
+def _read_record(parser: dns.wire.Parser, kind: RdataType, end: int) -> object:
+    match kind:
+        case RdataType.MX:
+            return parser.get_uint16(), _read_name(parser)
+        case RdataType.A:
+            return socket.inet_ntop(socket.AF_INET, parser.get_bytes(4))
+        case RdataType.AAAA:
+            return socket.inet_ntop(socket.AF_INET6, parser.get_bytes(16))
+        case RdataType.TXT:
+            text = b""
+            while parser.current < end:
+                text += parser.get_counted_bytes()
+            return text
+    return _read_name(parser)
+
+
+def _read_name(parser: dns.wire.Parser) -> str:
+    return dns.name.from_wire_parser(parser).to_text().lower()[:-1]
 
 
 def _system_servers() -> list[Endpoint]:

@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import idna
 from dns.rdatatype import AAAA, MX, A, RdataType
 
 from ecluse.config import Config
+from ecluse.mail.address import ascii_domain
 from ecluse.terms import Reply, Step
 from mta.routing.cache import Cache, Entry
-from mta.routing.dnsclient import Answer, DnsClient, DnsFailure, is_name
+from mta.routing.dnsclient import Answer, DnsClient, DnsFailure
 from mta.routing.sts import Policies
 
 MIN_TTL, MAX_TTL = 30, 3600
@@ -80,8 +80,7 @@ class Resolver:
         await self._hosts.close()
 
     async def _load_domain(self, domain: str) -> Entry[Exchangers]:
-        domain = _to_ascii(domain)
-        if not is_name(domain):
+        if not (domain := ascii_domain(domain)):
             return self._failure(550, "5.1.2 the recipient's domain is not a valid name")
         try:
             answer = await self._dns.ask(domain, MX)
@@ -144,7 +143,7 @@ class Resolver:
             answer = await self._dns.ask(name, family)
         except DnsFailure as failure:
             return Entry(_Addresses(failure=str(failure)), self._clock() + RETRY, failed=True)
-        return Entry(self._screen([record.address for record in answer.records]), self._expiry(answer))
+        return Entry(self._screen(answer.records), self._expiry(answer))
 
     def _screen(self, addresses: Sequence[str]) -> _Addresses:
         usable = {address for address in addresses if self._allow_private or is_public(address)}
@@ -167,9 +166,8 @@ def is_public(address: str) -> bool:
 
 def _rank(answer: Answer) -> dict[str, int]:
     """Return the preference of each host, best first. A null MX names none."""
-    records = [(record.preference, record.exchange.to_text().lower()[:-1]) for record in answer.records]
     preferences: dict[str, int] = {}
-    for preference, name in sorted(records, key=lambda record: (record[0], _shuffled(record[1]))):
+    for preference, name in sorted(answer.records, key=lambda record: (record[0], _shuffled(record[1]))):
         if name:
             preferences.setdefault(name, preference)
     return preferences
@@ -188,11 +186,3 @@ def _is_address(name: str) -> bool:
     with suppress(ValueError):
         return bool(ipaddress.IPv4Address(name))
     return False
-
-
-def _to_ascii(domain: str) -> str:
-    """Apply IDNA 2008. What it refuses is returned as it is, and is then no valid name."""
-    if not domain.isascii():
-        with suppress(UnicodeError):
-            domain = idna.encode(domain, uts46=True).decode()
-    return domain.lower().removesuffix(".")

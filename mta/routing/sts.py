@@ -102,7 +102,7 @@ class Policies:
             answer = await self._dns.ask(f"_mta-sts.{domain}", TXT)
         except DnsFailure:
             return b""
-        texts = [text for record in answer.records if _ANNOUNCEMENT.match(text := b"".join(record.strings))]
+        texts = [text for text in answer.records if _ANNOUNCEMENT.match(text)]
         found = _ID.search(texts[0]) if len(texts) == 1 else None
         return found[1] if found else b""
 
