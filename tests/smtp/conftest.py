@@ -1,0 +1,54 @@
+import pytest
+from msgspec.structs import replace
+
+from ecluse.config import Config, Relay, Route, Smtp
+from ecluse.terms import Path
+from ecluse.v1 import terms_pb2
+from eclusectl.demo.receiver import Receiver
+from mtachild.smtp import Dialer
+from tests.support.authority import Authority
+
+PATH = Path("default", "mx.test", "127.0.0.1", helo="sender.test")
+MESSAGE = b"Subject: Hello\r\n\r\nHello.\r\n"
+
+
+class Client:
+    """Dials the practice receiver, and sends as a courier would."""
+
+    def __init__(self, config):
+        self.config, self.dialer, self.opened = config, Dialer(config), []
+
+    async def dial(self, *, tls_required=False, timeouts=None, **path):
+        terms = terms_pb2.Terms(tls_required=tls_required, timeouts=timeouts)
+        self.opened.append(await self.dialer.dial(PATH._replace(**path), terms))
+        return self.opened[-1]
+
+    async def dial_relay(self, **relay):
+        route = Route(relay=Relay("localhost", self.config.smtp.port, **relay))
+        self.dialer = Dialer(replace(self.config, routes={"out": route}))
+        return await self.dial(relay="out", mx="localhost")
+
+    async def offer(self, connection, to="you@d.test", message=MESSAGE, *, smtputf8=False, eight_bit=False):
+        return await connection.offer("me@s.test", to, message, smtputf8=smtputf8, eight_bit=eight_bit)
+
+    async def send(self, connection, *arguments, **flags):
+        return await self.offer(connection, *arguments, **flags) or await connection.commit()
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+async def client(authority, receiver):
+    client = Client(Config(smtp=Smtp(port=await receiver.listen(), ca_file=authority.ca_file)))
+    yield client
+    for connection in client.opened:
+        connection.abort()
