@@ -6,7 +6,7 @@
 words:
   mailbox: >-
     users?|user ?name|userid|user id|recipients?|recipent|receipient|rcpt|addressee|mail ?box|mail ?drop|
-    accounts?|address|adress|alias|e ?mail|local ?part|subscriber|customer|person|_address_
+    accounts?|address|adress|alias|local ?part|subscriber|customer|person|_address_
   # What may stand between a mailbox and its state.
   is: "((_address_|name|id|address|(that )?you (tried to reach|specified|entered)|specified|requested) )?(_address_ )?\
     ((is|was|are|has been|has|have been|seems to be|appears to be|is marked as|marked as|status) )?\
@@ -133,7 +133,11 @@ patterns:
     match: access denied
     example: "550 5.4.1 Recipient address rejected: Access denied"
 
-  # GMX and WEB.DE, Mimecast, Cisco, NetEase, QQ
+  # GMX and WEB.DE, Mimecast, Cisco, Proofpoint, NetEase, QQ
+  - cause: reputation
+    code: 5.7.0
+    match: ^blocked see$
+    example: 554 5.7.0 Blocked - see https://lookup.example/?ip=192.0.2.9
   - cause: reputation
     match: policy restrictions ip based|nemesis esmtp service not available no smtp service(?! bad dns)
     example: 554 Nemesis ESMTP Service not available No SMTP service
@@ -155,12 +159,26 @@ patterns:
     match: (mi|rp|dt) (stc|sfq)|hl (ifq|icc)|frequency limited
     example: 550 Ip frequency limited
 
+  # Cox and Spectrum write "sender rejected" for everything; the tag after AUP says why.
+  - cause: reputation
+    match: aup (\w{0,4}bl|in 10[0-4]0)
+    example: 550 5.1.0 Sender rejected. AUP#BL
+  - cause: throttled
+    match: aup in 13[0-4]0
+    example: 550 5.1.0 Sender rejected. AUP#In-1300
+
   # A plain "no such user" under its own code, whatever advice on spam comes after it.
   - cause: recipient
     code: x.1.1
     match: user unknown|unknown (user|recipient)|no such (user|mailbox|recipient)
     unless: <sender>|verif\w{0,8}|callout|callback|<client> ~ (<refused>|listed|blacklisted)|temporar\w{1,3}
     example: 550 5.1.1 No such user; see our spam policy
+
+  # Postfix's refusal of a client that has not logged in, which reads like that of one sender.
+  - cause: authentication
+    about: login
+    match: not logged in
+    example: "553 5.7.1 <a@example.com>: Sender address rejected: not logged in"
 
   # One sender is refused: this must neither blame the recipient nor stop a relay.
   - cause: authentication
@@ -220,10 +238,19 @@ patterns:
   - cause: greylisted
     code: 4xx
     match: >-
-      triplet|first (time|attempt|contact|delivery attempt)|(not|never) (been |previously |yet )?seen|
+      triplet|^gl|recipient address rejected service (is )?unavailable|first (time|attempt|contact|delivery attempt)|(not|never) (been |previously |yet )?seen|
       not yet authori[sz]ed|(new|unknown|unfamiliar) sender ~ (delayed|deferred|<later>)|too (soon|early)|
       early retry|(deliberately|intentionally) (delayed|deferred)|(real|legitimate|compliant|proper) ~ will retry
     example: 450 You are not yet authorized to deliver mail from this address
+
+  # Abuse, which is counted like a rate but is not cured by slowing down
+  - cause: reputation
+    match: >-
+      <too_many> ~ ((invalid|unknown|bad|rejected|failed|non ?existent) (recipients?|rcpts?|users|addresses)|
+      complaints|unwanted|spam|bounces|authentication failures|failed logins)|directory harvest\w{0,3}|dictionary attack|dha|spam rate|abusive|
+      (ip|_ip_) ~ blocked .*spam|rate of unsolicited
+    unless: spf|dkim|dmarc|ptr
+    example: 554 Too many invalid recipients from your network
 
   # Who we are: SPF, DKIM, DMARC, reverse DNS, HELO, TLS
   - cause: authentication
@@ -242,7 +269,8 @@ patterns:
     match: >-
       (auth|authentication|login|logon) (is )?(required|needed|failed|failure|unsuccessful)|
       (must|please|need to|have to) (be )?(authenticate|authenticated|log ?in)|
-      (bad|invalid|incorrect|wrong) (credentials|password|login)|password not accepted|turn on smtp auth\w{0,10}|
+      (bad|invalid|incorrect|wrong) (credentials|login|password)|or password|password not accepted|
+      turn on smtp auth\w{0,10}|
       authentification (requise|obligatoire)|authentifizierung erforderlich
     unless: <sender>|message|group|domain
     example: 530 5.7.0 Authentication required
@@ -252,14 +280,6 @@ patterns:
       starttls|tls|certificate
     unless: <later>|spamhaus|black ?list\w{0,3}|group
     example: 550 This message does not pass authentication checks
-
-  # Abuse, which is counted like a rate but is not cured by slowing down
-  - cause: reputation
-    match: >-
-      <too_many> ~ ((invalid|unknown|bad|rejected|failed|non ?existent) (recipients?|rcpts?|users|addresses)|
-      complaints|unwanted|spam|bounces)|directory harvest\w{0,3}|dictionary attack|dha|spam rate|abusive|
-      (ip|_ip_) ~ blocked .*spam|rate of unsolicited
-    example: 554 Too many invalid recipients from your network
 
   # Throttles
   - cause: throttled
@@ -286,7 +306,8 @@ patterns:
   - cause: throttled
     match: >-
       (<messages>|recipients|rcpts|<connections>) ~ (per|this|an|in one|in the last|last) (second|minute|hour|day)|
-      (hourly|daily|monthly|sending|send|submission|relay|outgoing) (\w{1,12} )?(\w{1,12} )?(quota|limits?|rate)
+      (hourly|daily|monthly|sending|send|submission|relay|outgoing) (\w{1,12} )?(\w{1,12} )?(quota|limits?|rate)|
+      (senders?|your|your account) (has |is )?(exceeded |over )?quota
     unless: size
     example: 452 Too many recipients received this hour
   # RFC 5321 4.5.3.1.10: a 552 here stands for 452. We name one recipient, so this one simply waits.
@@ -303,8 +324,8 @@ patterns:
       ralentir|limite de (debit|envio|envios)|zu schnell|demasiado rapido|troppo veloce\w{0,5}|te snel
     example: 451 4.7.1 Ratelimit exceeded
   - cause: throttled
-    match: <too_many> (number of |allowed )?(<messages>|requests|attempts)|<messages> (count )?limit ~ <exceeded>
-    unless: size|length|mailbox|inbox|quota|storage|hops?|spam|large|big
+    match: <too_many> (number of |allowed |recent )?(<messages>|requests|attempts)|<messages> (count )?limit ~ <exceeded>
+    unless: has too many|size|length|mailbox|inbox|quota|storage|hops?|spam|large|big
     example: "450 4.7.1 Error: too much mail from 192.0.2.9"
 
   # The size of the message, then the server's disk, then the mailbox's
@@ -325,7 +346,7 @@ patterns:
     match: >-
       \w{0,20}quota\w{0,8}|(<mailbox>|inbox|mail ?folder|maildir|storage|box) ~ full|full (mailbox|inbox)|mailboxfull|
       (out of|exceeded|exceeds|insufficient|not enough|no more|over) ~ (storage|space)|storage (limit|allocation)|
-      (mailbox|inbox|maildir) ~ (size|capacity|limit|too large)|(mailbox|inbox) has too many|
+      (mailboxs?|inbox|maildir) ~ (size|capacity|allocation|limit|too large)|(mailbox|inbox|user) has too many|
       too many <messages> in ~ (mailbox|inbox)
     example: 552 The user's mailbox is full
   - cause: mailbox_full
@@ -344,7 +365,8 @@ patterns:
   - cause: policy
     match: >-
       (recipients?|users?|personal|private) (personal )?(black|block|deny) ?list|
-      (<refused>|blacklisted) by (the |this )?(recipients?|user|mailbox owner)|recipient ~ blocked (you|your|this sender)
+      (<refused>|blacklisted) by (the |this )?(recipients?|user|mailbox owner)|recipient ~ blocked (you|your|this sender)|
+      (recipients?|users?) (preferences|settings)|not (in|on) ~ (white|allow) ?list
     example: 550 Blocked by the recipient
   - cause: reputation
     match: >-
@@ -367,14 +389,14 @@ patterns:
   # The message
   - cause: content
     match: >-
-      virus\w{0,3}|malware|infected|infecte|trojan|phish\w{0,3}|malicious|attachments?|executables?|banned file|
+      virus\w{0,3}|viral|malware|infected|infecte|trojan|phish\w{0,3}|malicious|attachments?|executables?|banned file|
       file (type|name|extension)s?|piece jointe|anhang|adjunto|allegato|bijlage|anexo
     example: 554 5.7.1 A virus was found
   - cause: content
     match: >-
       rfc ?(822|2822|5322|2047)|rfc ?compliant|malformed (message|mail|mime|header)|message is malformed|mime|headers?|
       message id|bare (lf|cr|line ?feeds?|newlines?)s?|lines? ~ (too long|length|limit)|8 ?bit|nul characters?|
-      transaction failed (illegal|invalid|missing)|(to|cc|from) field
+      transaction failed (illegal|invalid|missing)|(to|cc|from) field|(blank|empty|missing) (from|subject|body)
     unless: loop|hops?|too many received|<mailbox> unknown
     example: 550 The Date header is missing
   - cause: content
@@ -386,7 +408,7 @@ patterns:
 
   # The client, its greeting and the sender. Many servers hold these refusals back until RCPT.
   - cause: authentication
-    match: (helo|ehlo) ~ (<refused>|invalid|not found|mismatch|resolve)|(bad|invalid|illegal) (helo|ehlo)
+    match: (helo|ehlo) ~ (<refused>|invalid|not found|mismatch|not match|resolve)|(bad|invalid|illegal) (helo|ehlo)
     example: "504 5.5.2 <box>: Helo command rejected: need fully-qualified hostname"
   - cause: policy
     about: relaying
@@ -404,7 +426,7 @@ patterns:
       <sender> ~ (verif\w{0,8}|callout|callback|invalide?|unknown|not found|not exist|unresolvable|not resolve|
       must (exist|resolve)|unroute?able|undeliverable|inconnu|unbekannt|ungultig|desconocido|sconosciuto|invalido|onbekend)|
       (invalid|unknown|bad|no such|unresolvable|unroute?able|verify|ungultiger) ~ <sender>|verification failed for _address_|
-      (invalid|no|missing) ~ mx ~ records?
+      (invalid|no|missing) ~ mx ~ records?|unresolvable ~ from domain
     unless: (invalid|unknown|bad|no such) (user|recipient|mailbox)( _address_)? (return|please)
     example: 550 Sender verify failed
   - cause: authentication
@@ -412,7 +434,9 @@ patterns:
     example: 553 5.1.8 Domain does not exist
   - cause: policy
     code: 5xx
-    match: (?<!return to )(?<!returned to )<sender>|<messages> from|your (domain|account|mailbox)
+    match: >-
+      (?<!return to )(?<!returned to )(?<!contact the )(?<!notify the )<sender>|from _address_|
+      <messages> from|your (domain|account|mailbox)|(votre|ihre?|su|uw|tuo|tua|sua|seu) <boite>
     example: "554 5.7.1 <a@example.com>: Sender address rejected: Access denied"
 
   # Trouble at the other end, which can read like a missing user
@@ -435,20 +459,25 @@ patterns:
     match: >-
       members?|subscribers|moderat\w{2,3}|(permission|allowed|authori[sz]ed|permitted) to (send|post|mail|deliver)|
       (external|outside|internet) (e ?)?mail|internal (use|only)|white ?list\w{0,2}|allow ?list|restricted|
-      unsubscribed|opted out|suppression list|country|geo ?(ip|block\w{0,3})
+      inbounds? disabled|unsubscribed|opted out|suppression list|country|geo ?(ip|block\w{0,3})
     unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>
     example: 550 Only members may post to this list
 
-  # The recipient
+  # The recipient, once it is clear that "address" means no other address
+  - cause: policy
+    code: 5xx
+    match: (ip|host|client|bounce|reply to) (address|adresse|adres)|(adresse|direccion|indirizzo|endereco) ip
+    unless: user unknown|unknown user|no such user
+    example: 550 IP address unknown
   - cause: recipient
     match: >-
-      (unknown|invalid|bad|illegal|non ?existent|non ?existing|inexistent|unrecogni[sz]ed|unroute?able|undeliverable|
-      unregistered|incorrect|not an? (valid|known)|not our) (or illegal )?(local |virtual |destination |target |e ?mail |mail )?<mailbox>
+      (unknown|invalid|bad|illegal|non ?existent|non ?existing|in existent|unrecogni[sz]ed|unroute?able|undeliverable|
+      unregistered|incorrect|not an? (valid|known|registered)|not our) (or illegal )?(local |gateway |virtual |destination |target |e ?mail |mail )?<mailbox>
     unless: command|parameters?|in (the )?message
     example: 550 Unrouteable address
   - cause: recipient
     match: >-
-      <mailbox> <is>(unknown|invalid|not (known|found|valid|recogni[sz]ed|registered|listed|defined|present|here|local|ours)|
+      <mailbox> <is>(unknown|invalid|not (known|found|valid|in use|recogni[sz]ed|registered|listed|defined|present|here|local|ours)|
       (not|isnt) an? valid|(does ?not|doesnt|do not|not|no longer) exists?|(could not|cannot|cant|couldnt) be (found|located)|
       non ?existent|unallocated|unassigned|undefined|unroute?able|not in ~ (list|table|directory|database|book))
     example: 550 User jdoe@example.com not listed in Domino Directory
@@ -457,17 +486,22 @@ patterns:
       no such (local |virtual |e ?mail |mail )?<mailbox>|no (mail ?box|user|account|recipient) (here|by|with|named|found|for|exists)|
       (no ?one|nobody) ~ (here|name|address)|(cannot|cant|could not|couldnt|unable to) (find|locate) ~ <mailbox>|
       (not|isnt) in (the |my |our )?(recipient|user|valid ?rcptto)|nosuchuser|userunknown|
+      (not|dont) (have|know) (this|that|such an?) <mailbox>|e ?mail (not found|does not exist|unknown)|(invalid|unknown) e ?mail$|
       (user|mailbox|recipient|account) \S{1,40} (does not exist|doesnt exist|not found|unknown|not listed)
     unless: domain not found|host
     example: 550 Sorry, no mailbox here by that name. (#5.1.1)
   - cause: recipient
     match: >-
       <mailbox> <is>(disabled|deactivated|inactive|not active|suspended|closed|expired|deleted|removed|cancell?ed|terminated|
-      discontinued|frozen|archived|retired|dormant|locked)|inactivity|
-      (disabled|deactivated|inactive|suspended|closed|expired|deleted|archived|dormant) <mailbox>|
+      discontinued|frozen|archived|retired|dormant|locked)|inactivity|recipient address rejected (inactive|disabled|unknown)$|
+      (disabled|deactivated|inactive|suspended|closed|expired|deleted|archived|dormant) <mailbox>
+    example: 550 This account has been closed
+  - cause: recipient
+    match: >-
       no longer (\w{1,9} )?(valid|active|exists?|in use|in service|used|employed|works?|with|on|at|here)|
       <mailbox> <is>no longer|has (left|moved)
-    example: 550 This account has been closed
+    unless: (server|service|host|_host_|mx|gateway|system|key|token) ~ (no longer|has moved)
+    example: 550 Ana has left the company
   - cause: recipient
     match: >-
       <boite> ~ (inconnue?|invalide|inexistante?|introuvable|nexiste|desactivee?|inacti(f|ve)|suspendue?|archivee?|fermee?|supprimee?)
@@ -497,7 +531,11 @@ patterns:
       not (allowed|permitted|authori[sz]ed)|unauthori[sz]ed|rules?|filter\w{0,3}|security|acl|too many recipients|
       domain ~ not (hosted|handled|served|local|configured|accepted)|politique|interdit|richtlinie\w?|politica|beleid
     example: 550 Administrative prohibition
-  # RFC 5321's own words for a missing mailbox, which some servers also put before a policy code.
+  # RFC 5321's own words for a missing mailbox, which it also allows for a refusal by policy.
+  - cause: policy
+    code: 5.7.x
+    match: mailbox unavailable
+    example: 550 5.7.1 Mailbox unavailable
   - cause: recipient
     code: 550 551 553 554
     match: (mailbox|recipient|user|address|account|_address_) <is>(unavailable|not available)
@@ -506,7 +544,7 @@ patterns:
   - cause: greylisted
     code: 450 451
     match: >-
-      (<later>|back|wait|delayed|deferred) ~ \d{1,5} ?(s|secs?|seconds?|mins?|minutes?|minuten|minutos|minuti)|
+      (<later>|back|wait|delayed|deferred|in|dans|en|tra|over|em) ~ \d{1,5} ?(s|secs?|seconds?|mins?|minutes?|minuten|minutos|minuti)|
       temporar(y|ily) (deferred|delayed|rejected|rejection|refused)|recipient address rejected ~ <later>
     unless: server temporarily
     example: 451 Please come back in 300 seconds
@@ -526,14 +564,15 @@ patterns:
     example: 421 The server is shutting down
   - cause: unknown
     match: >-
-      syntax|sequence|command|not implemented|protocol|pipelining|synchroni[sz]ation|too many errors|no valid recipients|
+      syntax|sequence|command|not implemented|protocol|pipelining|synchroni[sz]ation|too many errors|unknown error|no valid recipients|
       (mail|rcpt|helo|ehlo|hello) first
     unless: bad ~ address syntax
     example: 503 5.5.1 Bad sequence of commands
 
   # Codes alone: RFC 3463, RFC 7372, RFC 7505
   - cause: recipient
-    code: x.1.1 x.1.3 x.1.6 x.1.10 5.7.13
+    code: x.1.1 x.1.3 x.1.6 x.1.10
+    unless: refused|denied|due to|because|not accept\w{0,3}
     example: 550 5.1.1 Sorry
   - cause: mailbox_full
     code: x.2.2

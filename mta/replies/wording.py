@@ -14,8 +14,9 @@ from ecluse.terms import Reply, Step
 MAX_CHARACTERS = 1500  # The reason comes early; the bound is what keeps matching quick.
 
 _STATUS = re.compile(r"(?<![\w.])[245]\.\d{1,3}\.\d{1,3}(?!\.?\w)")  # RFC 3463 2
-_CODE = re.compile(r"(?:^|\bsaid:|\bsmtp ?;|:)[\s'\"]*([2-5]\d\d)(?!\.?\w)[ :-]?", re.IGNORECASE)
+_CODE = re.compile(r"(?:^|said:|smtp ?;|:\s|returned)[\s'\">]{0,8}([2-5]\d\d)(?!\.?\w)[ :-]?", re.IGNORECASE)
 _QUOTED = [
+    (re.compile(r"\(in reply to [\w ]{1,20} command\)"), " "),  # Postfix's note on another's reply.
     (re.compile(r"\b(?:https?://|www\.|mailto:)\S*", re.IGNORECASE), " "),
     (re.compile(r"(?:\"[^\"]{0,64}\"|(?<![^\s<(\[:,;])[^\s<(\[:,;@]+)@[\w.-]*\w"), " \0address\0 "),
     (
@@ -26,7 +27,8 @@ _QUOTED = [
     (re.compile(r"(?<![\w.-])(?:[\w-]+\.)+[a-z]{2,}\b(?:/\S*)?"), " \0host\0 "),
     (re.compile(r"(?<!\S)(?=\S*\d)[\w.=+/-]{20,}"), " "),
 ]
-_UNSPOKEN = re.compile("['’\u0300-\u036f]")  # Apostrophes, and the accents that NFKD set apart.
+# The apostrophe of "doesn't", which many servers leave out, and the accents that NFKD set apart.
+_UNSPOKEN = re.compile(r"['’](?=[stST]\b)|[\u0300-\u036f]")
 _WORD = re.compile(r"\0[a-z]+\0|[^\W_]+")
 
 
@@ -40,19 +42,27 @@ def wording(reply: Reply) -> Wording:
     text = reply.text[:MAX_CHARACTERS].replace("\0", " ")
     for quoted, placeholder in _QUOTED:
         text = quoted.sub(placeholder, text)
-    status = _STATUS.search(text)
+    status = status_in(text)
     # Each line repeats the codes, often in the middle of a sentence.
     text = re.sub(rf"(?<!\S){reply.code}(?=[ -])", " ", _STATUS.sub(" ", text))
     text = _UNSPOKEN.sub("", unicodedata.normalize("NFKD", text)[:MAX_CHARACTERS]).casefold()
     words = " ".join(_WORD.findall(text)).replace("\0", "_")
-    return Wording(str(reply.code), status[0] if status else "", words)
+    return Wording(str(reply.code), status, words)
+
+
+def status_in(text: str) -> str:
+    """The first enhanced status code, or nothing."""
+    found = _STATUS.search(text)
+    return found[0] if found else ""
 
 
 def parse_reply(line: str, step: Step = Step.RCPT) -> Reply:
     """Find the reply in a line of a log or of a bounce, behind any "host ... said:" or "smtp;"."""
     line = line.strip()
+    if "in reply to MAIL FROM" in line or "after MAIL FROM" in line:  # Postfix; Exim.
+        step = Step.MAIL
     if found := _CODE.search(line):
         return Reply(step, int(found[1]), line[found.end() :].strip())
     # Some logs keep only the enhanced code, whose class still tells temporary from permanent.
-    status = _STATUS.search(line)
-    return Reply(step, int(status[0][0] + "50") if status else 0, line)
+    status = status_in(line)
+    return Reply(step, int(status[0] + "50") if status else 0, line)

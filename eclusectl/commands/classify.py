@@ -1,0 +1,62 @@
+"""`ecluse classify`: the mta's own judgement of replies, with no server running."""
+
+import json
+import sys
+
+import click
+
+from ecluse.config import Config
+from ecluse.terms import Step
+from eclusectl.cli import json_option, pass_config
+from eclusectl.output import harmless
+from mta.outcome.decide import decide
+from mta.replies.classify import Classifier
+from mta.replies.wording import parse_reply
+
+_STEPS = [step.name.lower() for step in Step if step not in (Step.CONNECT, Step.BUILD, Step.BODY)]
+
+
+@click.command()
+@click.option(
+    "--step",
+    type=click.Choice(_STEPS, case_sensitive=False),
+    default="rcpt",
+    show_default=True,
+    help="What the replies answered.",
+)
+@json_option
+@pass_config
+def command(config: Config, step: str, as_json: bool) -> None:
+    """Say what SMTP replies mean, and whether they suppress the address.
+
+    Reads replies from standard input, one a line, and prints a line for each.
+
+    \b
+    echo '550 5.1.1 User unknown' | ecluse classify
+    """
+    classifier = Classifier(config.replies_file)
+    for raw in sys.stdin.buffer:
+        for line in raw.splitlines():  # Old Mac files end their lines with CR alone.
+            if text := line.decode("utf-8-sig", errors="replace").strip():
+                result = _judge(classifier, text, Step[step.upper()])
+                click.echo(json.dumps(result) if as_json else _row(result, text))
+
+
+def _judge(classifier: Classifier, text: str, step: Step) -> dict[str, object]:
+    reply = parse_reply(text, step)
+    if not reply.code:  # The words still have a cause, but nothing says that it is final.
+        cause = classifier.classify(reply._replace(code=550)).cause
+        return {"cause": cause, "suppresses": False, "outcome": None, "about": None}
+    judgement = classifier.classify(reply)
+    outcome = decide(reply, judgement, relay=False).fate if reply.code >= 400 else None
+    return {
+        "cause": judgement.cause,
+        "suppresses": judgement.suppresses,
+        "outcome": outcome,
+        "about": judgement.about,
+    }
+
+
+def _row(result: dict[str, object], text: str) -> str:
+    address = "suppresses" if result["suppresses"] else "-"
+    return f"{result['cause']:14}  {result['outcome'] or '-':14}  {address:10}  {harmless(text)}"
