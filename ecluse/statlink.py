@@ -135,19 +135,19 @@ class StatLink:
             call.cancel()
 
     async def rules(self) -> admin.Rules:
-        return await self._read(lambda stub: stub.GetRules, admin.Nothing())
+        return await self._retried(lambda stub: stub.GetRules, admin.Nothing())
 
     async def history(self, limit: int = 0) -> admin.History:
-        return await self._read(lambda stub: stub.GetHistory, admin.HistoryRequest(limit=limit))
+        return await self._retried(lambda stub: stub.GetHistory, admin.HistoryRequest(limit=limit))
 
     async def terms(self, request: admin.TermsRequest) -> admin.TermsReply:
-        return await self._read(lambda stub: stub.GetTerms, request)
+        return await self._retried(lambda stub: stub.GetTerms, request)
 
     async def snapshot(self, request: admin.SnapshotRequest) -> admin.Snapshot:
-        return await self._read(lambda stub: stub.GetSnapshot, request)
+        return await self._retried(lambda stub: stub.GetSnapshot, request)
 
     async def statistics(self, limit: int = 0) -> admin.Statistics:
-        return await self._read(lambda stub: stub.GetStatistics, admin.StatisticsRequest(limit=limit))
+        return await self._retried(lambda stub: stub.GetStatistics, admin.StatisticsRequest(limit=limit))
 
     async def edit(self, request: admin.EditRequest) -> admin.EditReply:
         self.forget_leader()  # An edit is never sent twice, so first make sure of who leads.
@@ -156,11 +156,16 @@ class StatLink:
     async def give_feedback(self, items: Iterable[admin.Feedback]) -> None:
         await self._call(lambda stub: stub.GiveFeedback, admin.FeedbackBatch(items=items))
 
-    async def declare_dead(self, child: str = "") -> None:
-        """Name a child of this host that is dead. With no name, all that statd knows are."""
-        await self._call(lambda stub: stub.DeclareDead, admin.DeadChildren(host=self._host.name, child=child))
+    async def declare_dead(self, child: str) -> None:
+        request = admin.DeadChildren(host=self._host.name, child=child)
+        await self._retried(lambda stub: stub.DeclareDead, request)
 
-    async def _read(
+    async def declare_restart(self, run: str) -> None:
+        """Say that all of this host's children are dead, but for those of this run."""
+        request = admin.DeadChildren(host=self._host.name, before_run=run)
+        await self._retried(lambda stub: stub.DeclareDead, request)
+
+    async def _retried(
         self, method: "Callable[[AdminAsyncStub], UnaryUnaryMultiCallable[Request, Answer]]", request: Request
     ) -> Answer:
         """Make a call that is safe to repeat, once more if the remembered leader has gone."""

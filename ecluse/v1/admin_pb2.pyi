@@ -789,20 +789,25 @@ class DeadChildren(_message.Message):
 
     HOST_FIELD_NUMBER: _builtins.int
     CHILD_FIELD_NUMBER: _builtins.int
+    BEFORE_RUN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """As in the children's greeting."""
+    """These names are those of Hello."""
     child: _builtins.str
-    """One child; left out, every child of the host. A restarted mta says that before it starts any."""
+    before_run: _builtins.str
+    """Every child of the host that is not of this run."""
     def __init__(
         self,
         *,
         host: _builtins.str = ...,
         child: _builtins.str = ...,
+        before_run: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["before_run", b"before_run", "child", b"child", "which", b"which"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "host", b"host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before_run", b"before_run", "child", b"child", "host", b"host", "which", b"which"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_which: _TypeAlias = _typing.Literal["child", "before_run"]  # noqa: Y015
+    _WhichOneofArgType_which: _TypeAlias = _typing.Literal["which", b"which"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_which) -> _WhichOneofReturnType_which | None: ...
 
 Global___DeadChildren: _TypeAlias = DeadChildren  # noqa: Y015
