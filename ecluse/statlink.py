@@ -71,10 +71,11 @@ class StaleEdit(EcluseError):
 
 
 class StatLink:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, host: str = "") -> None:
+        """`host` is what this mta's children say in their Hello, if that is more than its name."""
         self.metadata = ((SECRET_HEADER, statd_secret(config).reveal()),)
         self._host = admin.Host(
-            name=config.mta.name,
+            name=host or config.mta.name,
             public_ids=sorted({ip.public_id for route in config.routes.values() for ip in route.ips}),
         )
         self._channels = {str(server): _open(str(server), config) for server in config.mta.stat_servers}
