@@ -16,23 +16,29 @@ words:
     source address|your (e ?mail |mail )?address|expediteur|emetteur|absender\w{0,8}|mittente|remitente|
     remetente|afzender\w{0,5}
   client: >-
-    _ip_|ip|ips|ip address|client|client host|your (mail |smtp |e ?mail )?(server|host|network|domain|mta|isp)|
-    sending (mail )?(server|host|domain|mta)|this (host|network)|netblock
+    _ip_|ip|ips|ip address|client|client host|
+    your (mail |smtp |e ?mail )?(server|host|network|domain|mta|isp)|sending (mail )?(server|host|domain|mta)|
+    this (host|network)|netblock
   too_many: >-
     too (many|much)|to many|excessive|max|maximum|exceeded|exceeds|limit (of|on|for)|trop de|zu viele|
     demasiad[oa]s|tropp[ei]|te veel|muit[oa]s
-  exceeded: exceeded|exceed|exceeds|reached|hit|too (high|fast)|violation|depassee?|atteinte?|uberschritten|erreicht
-  messages: messages?|msgs?|e ?mails?|mails?|deliveries|transactions|nachrichten|mensajes|correos|messaggi|berichten|mensagens
-  connections: connections?|conns?|sessions?|connexions?|verbindungen|conexiones|connessioni|verbindingen|conexoes
-  refused: blocked|rejected|refused|denied|banned|prohibited|forbidden|not (allowed|accepted|permitted|authori[sz]ed)
+  exceeded: >-
+    exceeded|exceed|exceeds|reached|hit|too (high|fast)|violation|depassee?|atteinte?|uberschritten|erreicht
+  messages: >-
+    messages?|msgs?|e ?mails?|mails?|deliveries|transactions|nachrichten|mensajes|correos|messaggi|berichten|
+    mensagens
+  connections: >-
+    connections?|conns?|sessions?|connexions?|verbindungen|conexiones|connessioni|verbindingen|conexoes
+  refused: >-
+    blocked|rejected|refused|denied|banned|prohibited|forbidden|not (allowed|accepted|permitted|authori[sz]ed)
   later: >-
     (try|retry|come back|resend) ~ (later|soon|shortly|seconds?|minutes?)|try again|please retry|plus tard|
     ulterieurement|spater|mas tarde|piu tardi|later opnieuw|mais tarde
   # A mailbox in French, German, Spanish, Italian, Dutch and Portuguese.
   boite: >-
-    destinataires?|utilisateur|boite|bal|compte|adresse|empfanger\w{0,8}|benutzer\w{0,5}|postfach|konto|mailadresse|
-    destinatari[oi]s?|usuario|buzon|cuenta|casilla|direccion|utente|casella|indirizzo|ontvanger|gebruiker|postbus|
-    postvak|\w{0,6}adres|caixa|conta|endereco|mailbox|account
+    destinataires?|utilisateur|boite|bal|compte|adresse|empfanger\w{0,8}|(be)?nutzer\w{0,5}|postfach|konto|
+    mailadresse|destinatari[oi]s?|usuario|buzon|cuenta|casilla|direccion|utente|casella|indirizzo|ontvanger|
+    gebruiker|postbus|postvak|\w{0,6}adres|caixa|conta|endereco|mailbox|account
 
 patterns:
   # Orange and La Poste. The number is the meaning: the words and the enhanced code mislead.
@@ -50,7 +56,7 @@ patterns:
     match: (ofr|lpn)\d{0,3} (108|506)
     example: 550 5.2.0 Refus. OFR_506
   - cause: recipient
-    match: (ofr|lpn)\d{0,3} (416|418|420|426)
+    match: (ofr|lpn)\d{0,3} 416
     example: 550 5.1.1 Refus. OFR_416
   - cause: mailbox_full
     match: (ofr|lpn)\d{0,3} 417
@@ -144,7 +150,7 @@ patterns:
   - cause: greylisted
     code: "451"
     match: internal resources? (are )?temporarily unavailable
-    example: 451 Internal resource temporarily unavailable
+    example: 451 Sorry, internal resources are temporarily unavailable
   - cause: policy
     match: envelope blocked|manually blocked|manual block|blocked senders?
     example: 550 Envelope blocked by a user's entry
@@ -205,8 +211,8 @@ patterns:
   - cause: authentication
     about: relaying
     match: >-
-      (issue|use|send|requires?) ~ (starttls|tls|ssl)|(starttls|tls|ssl|encryption) ~ (required|mandatory|needed)|
-      must be encrypted|credentials for relay
+      (issue|use|send|requires?) ~ (starttls|tls|ssl)|
+      (starttls|tls|ssl|encryption) ~ (required|mandatory|needed)|must be encrypted|credentials for relay
     example: 530 5.7.0 Must issue a STARTTLS command first
   - cause: authentication
     about: login
@@ -215,17 +221,18 @@ patterns:
   - cause: policy
     about: relaying
     match: >-
-      relay\w{0,3} ~ (<refused>|disabled|not (available|supported))|
-      (no|not|dont|cannot|cant|wont|unable to|(permitted|allowed|authori[sz]ed) to|unauthori[sz]ed) relay\w{0,3}|
-      not (allow|permit|support) relaying|not an? (open )?(relay|gateway)|rcpthosts|relay(ing)? mail to|
-      relais? ~ (refuse|interdit|non autorise)|relay\w{0,3} ~ (nicht|no permitido|non consentito|niet|negado)
-    unless: <mailbox> unknown|unknown <mailbox>|spamhaus|black ?list\w{0,3}|dnsbl|rbl|spf|ptr|reverse
+      relay\w{0,3} ~ (<refused>|disabled|not (available|supported))|(no|not|dont|cannot|cant|wont|unable to|
+      (permitted|allowed|authori[sz]ed) to|unauthori[sz]ed) relay\w{0,3}|not (allow|permit|support) relaying|
+      not an? (open )?(relay|gateway)|rcpthosts|relay(ing)? mail to|relais? ~ (refuse|interdit|non autorise)|
+      relay\w{0,3} ~ (nicht|no permitido|non consentito|niet|negado)
+    unless: >-
+      <mailbox> unknown|unknown <mailbox>|spamhaus|black ?list\w{0,3}|dnsbl|rbl|spf|ptr|reverse|name lookup
     example: "554 5.7.1 <a@example.com>: Relay access denied"
   - cause: policy
     about: relaying
     match: >-
-      your (smtp |sending )?account ~ (suspended|disabled|locked|blocked|paused|deactivated|not yet activated|review)|
-      sending (is |has been )?(paused|suspended|disabled)
+      your (smtp |sending )?account ~ (suspended|disabled|locked|blocked|paused|deactivated|not yet activated|
+      review)|sending (is |has been )?(paused|suspended|disabled)
     unless: configuration set
     example: "554 Message rejected: Sending paused for this account."
 
@@ -238,17 +245,31 @@ patterns:
   - cause: greylisted
     code: 4xx
     match: >-
-      triplet|^gl|recipient address rejected service (is )?unavailable|first (time|attempt|contact|delivery attempt)|(not|never) (been |previously |yet )?seen|
-      not yet authori[sz]ed|(new|unknown|unfamiliar) sender ~ (delayed|deferred|<later>)|too (soon|early)|
-      early retry|(deliberately|intentionally) (delayed|deferred)|(real|legitimate|compliant|proper) ~ will retry
+      triplet|^gl|recipient address rejected service (is )?unavailable|
+      first (time|attempt|contact|delivery attempt)|(not|never) (been |previously |yet )?seen|
+      not yet (authori[sz]ed|trusted|known)|dont know you|new (senders?|hosts?) ~ (held|pair)|
+      (anti ?)?spam (delay|protection|prevention|measure) ~ (temporar\w{1,3}|<later>)|
+      (new|unknown|unfamiliar) sender ~ (delayed|deferred|<later>)|too (soon|early)|early retry|
+      (deliberately|intentionally) (delayed|deferred)|(real|legitimate|compliant|proper) ~ will retry
     example: 450 You are not yet authorized to deliver mail from this address
+
+  # A filter or a store that is broken has not judged the message.
+  - cause: remote
+    match: >-
+      (scanner|scanning|filter|clamd|spamd|amavisd?|milter) ~ (unavailable|down|timed out|not (running|
+      responding))|(connect to|temporary (failure|error|problem) in) ~ (scanner|filter|clamd|spamd)|
+      timeout waiting|
+      (error|unable to|cannot|could not|denied) (read|writ|creat|open)(e|ing)? ~ (file|mailbox|maildir)
+    unless: quota exceeded|over quota|full
+    example: 451 4.7.1 The virus scanner is temporarily unavailable
 
   # Abuse, which is counted like a rate but is not cured by slowing down
   - cause: reputation
     match: >-
       <too_many> ~ ((invalid|unknown|bad|rejected|failed|non ?existent) (recipients?|rcpts?|users|addresses)|
-      complaints|unwanted|spam|bounces|authentication failures|failed logins)|directory harvest\w{0,3}|dictionary attack|dha|spam rate|abusive|
-      (ip|_ip_) ~ blocked .*spam|rate of unsolicited
+      complaints|unwanted|spam(?! policy)|abuse|bounces|authentication failures|failed logins)|
+      directory harvest\w{0,3}|dictionary attack|dha|spam (rate|traps?)|abusive|(ip|_ip_) ~ blocked .*spam|
+      rate of unsolicited
     unless: spf|dkim|dmarc|ptr
     example: 554 Too many invalid recipients from your network
 
@@ -261,7 +282,8 @@ patterns:
     match: >-
       ptr|rdns|fcrdns|revdns|(reverse|inverse) (dns|lookup|host ?name|name|record|mapping|resolution|ip)|
       dns (inverse|inverso|reverso)|cannot find your (host ?name|reverse)|(no|unknown) host ?name|
-      (ip|_ip_) ~ (name lookup failed|does not resolve|unresolvable)|cannot resolve your
+      (ip|_ip_) ~ (name lookup failed|does not resolve|unresolvable)|cannot resolve your|no reverse|
+      host lookup failed
     unless: generic|dynamic|spamhaus
     example: "450 4.7.1 Client host rejected: cannot find your hostname"
   - cause: authentication
@@ -270,30 +292,33 @@ patterns:
       (auth|authentication|login|logon) (is )?(required|needed|failed|failure|unsuccessful)|
       (must|please|need to|have to) (be )?(authenticate|authenticated|log ?in)|
       (bad|invalid|incorrect|wrong) (credentials|login|password)|or password|password not accepted|
-      turn on smtp auth\w{0,10}|
-      authentification (requise|obligatoire)|authentifizierung erforderlich
+      turn on smtp auth\w{0,10}|authentification (requise|obligatoire)|authentifizierung erforderlich
     unless: <sender>|message|group|domain
     example: 530 5.7.0 Authentication required
   - cause: authentication
     match: >-
       unauthenticated|authenticat(e|ed|ion)|authentification|autenticacion|autenticazione|autenticacao|
-      starttls|tls|certificate
-    unless: <later>|spamhaus|black ?list\w{0,3}|group
+      starttls|tls|certificate|signature ~ (verified|invalid|failed)|smtp auth
+    unless: <later>|too many|spamhaus|black ?list\w{0,3}|group
     example: 550 This message does not pass authentication checks
 
   # Throttles
   - cause: throttled
     about: messages_per_connection
     match: >-
-      (<messages>|recipients|rcpts|commands) ~ (per|in (this|one|a|a single|the same)|for this|on this|par|pro|por) (smtp )?<connections>|
-      (session|connection) (message|mail) limit|(open|start|use) a new <connections>
+      (<messages>|recipients|rcpts|commands) ~ (per|in (this|one|a|a single|the same)|for this|on this|par|
+      pro|por) (smtp )?<connections>|(session|connection) (message|mail) limit|
+      (open|start|use) a new <connections>
     example: 421 Too many messages in this session
   - cause: throttled
     about: connections
     match: >-
       <too_many> ~ <connections>|(concurrent|simultaneous|parallel) (smtp )?<connections>|
-      <connections> (count )?limit|concurrency|<connections> ~ <exceeded>
-    unless: rate|frequency|per (second|minute|hour|day)|errors|time ?out|time limit|<messages> ~ <connections>|size|hops?
+      <connections> (count )?limit|concurrency|<connections> ~ <exceeded>|
+      (no more|only \d{1,4}) <connections>|too many clients
+    unless: >-
+      rate|frequency|per (second|minute|hour|day)|errors|time ?out|time limit|<messages> ~ <connections>|size|
+      hops?
     example: "421 4.7.0 mx.example.com Error: too many connections from 192.0.2.9"
   - cause: throttled
     about: recipient
@@ -301,39 +326,45 @@ patterns:
       (recipient|mailbox|user|_address_) (has |is )?(received|receiving|receives|getting) ~ (too|rate)|
       (recipient|mailbox) (has |is )?(exceeded ~ (rate|hourly|daily)|rate limit\w{0,3}|throttled)|
       <too_many> <messages> (for|to) (this |the |that )?(recipient|mailbox|user|address|_address_)|
-      (rate|limit) ~ for (this |the )?(recipient|mailbox)|per recipient
+      (rate|limit) ~ for (this |the )?(recipient|mailbox)|receiving limit|per recipient
     example: 450 4.2.1 This mailbox has received too many messages lately
   - cause: throttled
     match: >-
-      (<messages>|recipients|rcpts|<connections>) ~ (per|this|an|in one|in the last|last) (second|minute|hour|day)|
-      (hourly|daily|monthly|sending|send|submission|relay|outgoing) (\w{1,12} )?(\w{1,12} )?(quota|limits?|rate)|
-      (senders?|your|your account) (has |is )?(exceeded |over )?quota
+      (<messages>|recipients|rcpts|<connections>) ~ (per|this|an|in one|in the last|last) (second|minute|hour|
+      day)|(hourly|daily|monthly|sending|send|submission|relay|outgoing) (\w{1,12} )?(\w{1,12} )?(quota|
+      limits?|rate)|(senders?|your|your account) (has |is )?(exceeded |over )?quota
     unless: size
     example: 452 Too many recipients received this hour
   # RFC 5321 4.5.3.1.10: a 552 here stands for 452. We name one recipient, so this one simply waits.
   - cause: throttled
     about: recipient
     code: 4xx 552
-    match: <too_many> ~ (recipients|rcpts?|destinataires|empfanger|destinatarios?|destinatari|ontvangers)|recipient limit
+    match: >-
+      <too_many> ~ (recipients|rcpts?|destinataires|empfanger|destinatarios?|destinatari|ontvangers)|
+      recipient limit
     example: 552 5.5.3 Too many recipients
   - cause: throttled
     match: >-
       rate ?limit\w{0,3}|throttl\w{1,3}|slow down|too (fast|quickly|rapidly|frequent\w{0,2}|often)|
       (rate|frequency|volume|flow|traffic) ~ (<exceeded>|limit\w{0,3}|control)|<exceeded> ~ (rate|frequency)|
       (excessive|unexpected|unusual|high) (volume|rate|traffic)|flood\w{0,3}|
-      ralentir|limite de (debit|envio|envios)|zu schnell|demasiado rapido|troppo veloce\w{0,5}|te snel
+      (reduce|lower) ~ (rate|speed|volume)|sender ~ exceeded ~ limit|ralentir|limite de (debit|envio|envios)|
+      zu schnell|demasiado rapido|troppo veloce\w{0,5}|te snel
     example: 451 4.7.1 Ratelimit exceeded
   - cause: throttled
-    match: <too_many> (number of |allowed |recent )?(<messages>|requests|attempts)|<messages> (count )?limit ~ <exceeded>
-    unless: has too many|size|length|mailbox|inbox|quota|storage|hops?|spam|large|big
+    match: >-
+      <too_many> (number of |allowed |recent )?(<messages>|requests|attempts)|
+      <messages> (count )?limit ~ <exceeded>
+    unless: has too many|data|size|length|mailbox|inbox|quota|storage|hops?|spam|large|big
     example: "450 4.7.1 Error: too much mail from 192.0.2.9"
 
   # The size of the message, then the server's disk, then the mailbox's
   - cause: content
     match: >-
       (<messages>|file|data|body|attachment) ~ too (large|big|long)|(message|mail|msg|data) (size|length)|
-      size (limit|exceeds)s?|(max|maximum) (allowed )?size|databytes|trop (gros|volumineux|grand)|
-      taille ~ message|zu gross|demasiado grande|troppo grande|te groot|muito grande
+      size (limit|exceeds)s?|(max|maximum) (allowed )?size|databytes|too much (mail )?data|
+      trop (gros|volumineux|grand)|taille ~ message|zu gross|demasiado grande|troppo grande|te groot|
+      muito grande
     unless: quota|(mailbox|inbox) (size|is full|full)
     example: 552 5.3.4 Message size exceeds fixed limit
   - cause: remote
@@ -344,9 +375,10 @@ patterns:
     example: 452 4.3.1 Insufficient system storage
   - cause: mailbox_full
     match: >-
-      \w{0,20}quota\w{0,8}|(<mailbox>|inbox|mail ?folder|maildir|storage|box) ~ full|full (mailbox|inbox)|mailboxfull|
-      (out of|exceeded|exceeds|insufficient|not enough|no more|over) ~ (storage|space)|storage (limit|allocation)|
-      (mailboxs?|inbox|maildir) ~ (size|capacity|allocation|limit|too large)|(mailbox|inbox|user) has too many|
+      \w{0,20}quota\w{0,8}|(<mailbox>|inbox|mail ?folder|maildir|storage|box) ~ full|full (mailbox|inbox)|
+      mailboxfull|(out of|exceeded|exceeds|insufficient|not enough|no more|over) ~ (storage|space)|
+      storage (limit|allocation)|(mailboxs?|inbox|maildir) ~ (size|capacity|allocation|limit|too large)|
+      (mailbox|inbox|user) has too many|no (space|room) ~ (mailbox|inbox)|(mailbox|inbox) .*(is|its) full|
       too many <messages> in ~ (mailbox|inbox)
     example: 552 The user's mailbox is full
   - cause: mailbox_full
@@ -359,56 +391,71 @@ patterns:
   - cause: content
     match: >-
       surbl|uribl|(contains?|containing|includes?) ~ (urls?|uris?|links?)|
-      (spam|spammy|malicious|bad|suspicious|listed|blacklisted|blocked|banned) (urls?|uris?|links?)|
-      (urls?|uris?|links?) ~ (listed|blacklist\w{0,2}|blocklist\w{0,2}|reputation|in (the )?(body|content|message))
+      (spam|spammy|malicious|bad|suspicious|listed|blacklisted|blocked|banned) (urls?|uris?|links?)|(urls?|
+      uris?|links?) ~ (listed|blacklist\w{0,2}|blocklist\w{0,2}|reputation|in (the )?(body|content|message))
     example: 554 5.7.1 The message contains a URL that is on a blocklist
   - cause: policy
     match: >-
       (recipients?|users?|personal|private) (personal )?(black|block|deny) ?list|
-      (<refused>|blacklisted) by (the |this )?(recipients?|user|mailbox owner)|recipient ~ blocked (you|your|this sender)|
-      (recipients?|users?) (preferences|settings)|not (in|on) ~ (white|allow) ?list
+      (<refused>|blacklisted) by (the |this )?(recipients?|user|mailbox owner)|
+      recipient ~ blocked (you|your|this sender)|(recipients?|users?) (preferences|settings)|
+      not (in|on) ~ (white|allow) ?list
     example: 550 Blocked by the recipient
   - cause: reputation
     match: >-
-      reputation|reputacion|reputazione|reputatie|reputacao|(black|block|deny|ban) ?list\w{0,3}|blackhol\w{1,3}|
-      dnsbl|rbls?|dnsrbl|[spx]bl|dbl|cbl|liste noire|listas? negras?|lista nera|schwarzen? liste|sperrliste|zwarte lijst
+      reputation|reputacion|reputazione|reputatie|reputacao|(black|block|deny|ban) ?list\w{0,3}|
+      blackhol\w{1,3}|dnsbl|rbls?|dnsrbl|[spx]bl|dbl|cbl|liste noire|listas? negras?|lista nera|
+      schwarzen? liste|sperrliste|zwarte lijst
     example: 554 Your server has a poor reputation
   - cause: reputation
     match: >-
       spamhaus|spamcop|sorbs|senderscore|sender score|senderbase|sbrs|uceprotect|abusix|invaluement|spamrats|
-      sender intelligence|(<refused>|listed) (using|via)|(listed|blocked) (at|on|in|by) _host_|delist\w{0,3}|unblock
+      sender intelligence|(<refused>|listed) (using|via)|(listed|blocked) (at|on|in|by) _host_|delist\w{0,3}|
+      unblock|_ip_ ~ found (at|on|in)|^rejected by _host_|domain (is )?listed|not allowed to connect
     unless: not listed
     example: 554 5.7.1 Service unavailable; Client host [192.0.2.9] blocked using bl.example.org
   - cause: reputation
     match: >-
-      (dynamic|dial ?up|residential|generic|dsl) ~ (ip|ips|address\w{0,2}|hosts?|pool|range|rdns|ptr|host ?name|dns)|
-      open (relay|proxy)|spammers?|spamming|spam (source|sender|host)|source of (spam|unsolicited)|
-      (sent|sends|sending) (spam|unsolicited)|(block|blocked) for (spam|abuse)|complaints|untrusted ip
+      (dynamic|dial ?up|residential|generic|dsl) ~ (ip|ips|address\w{0,2}|hosts?|pool|range|rdns|ptr|
+      host ?name|dns)|open (relay|proxy)|spammers?|spamming|spam (source|sender|host)|
+      source of (spam|unsolicited)|(sent|sends|sending) (spam|unsolicited)|(block|blocked) for (spam|abuse)|
+      complaints|untrusted ip|(due to|because of|for|history of) abuse
     example: 550 We take no mail from dynamic IP addresses
 
   # The message
   - cause: content
     match: >-
-      virus\w{0,3}|viral|malware|infected|infecte|trojan|phish\w{0,3}|malicious|attachments?|executables?|banned file|
-      file (type|name|extension)s?|piece jointe|anhang|adjunto|allegato|bijlage|anexo
+      virus\w{0,3}|viral|malware|infected|infecte|trojan|phish\w{0,3}|malicious|attachments?|executables?|
+      (encrypted|protected) (archives?|files?)|banned file|file (type|name|extension)s?|piece jointe|anhang|
+      adjunto|allegato|bijlage|anexo
     example: 554 5.7.1 A virus was found
   - cause: content
     match: >-
-      rfc ?(822|2822|5322|2047)|rfc ?compliant|malformed (message|mail|mime|header)|message is malformed|mime|headers?|
-      message id|bare (lf|cr|line ?feeds?|newlines?)s?|lines? ~ (too long|length|limit)|8 ?bit|nul characters?|
-      transaction failed (illegal|invalid|missing)|(to|cc|from) field|(blank|empty|missing) (from|subject|body)
+      rfc ?(822|2822|5322|2047)|rfc ?compliant|malformed (message|mail|mime|header)|message is malformed|mime|
+      headers?|message id|bare (lf|cr|line ?feeds?|newlines?)s?|lines? ~ (too long|length|limit)|8 ?bit|
+      nul characters?|(message|mail|subject|body) ~ (illegal|invalid) characters|charset|character set|
+      empty message|transaction failed (illegal|invalid|missing)|(to|cc|from) field|
+      (blank|empty|missing) (from|subject|body)
     unless: loop|hops?|too many received|<mailbox> unknown
     example: 550 The Date header is missing
   - cause: content
     match: >-
-      contents?|contenu|inhalt|contenido|contenuto|inhoud|conteudo|spam\w{0,8}|junk|ube|uce|unsolicited|bulk mail|
-      pourriel|indesirable|non sollicite|no deseado|indesiderat[ao]|ongewenste?|unerwunscht\w?
+      contents?|contenu|inhalt|contenido|contenuto|inhoud|conteudo|spam\w{0,8}|junk|ube|uce|unsolicited|
+      bulk mail|keywords?|(unacceptable|banned|forbidden|offensive) (words|language)|advertis\w{3,6}|
+      (as|is|looks) suspicious|pourriel|indesirable|non sollicite|no deseado|indesiderat[ao]|ongewenste?|
+      unerwunscht\w?
     unless: <client> ~ (<refused>|listed)|<mailbox> unknown|no such <mailbox>
     example: 550 5.7.1 This looks like spam
 
+  - cause: unknown
+    code: "503"
+    match: already|first|before|sequence
+    example: 503 Sender already specified
+
   # The client, its greeting and the sender. Many servers hold these refusals back until RCPT.
   - cause: authentication
-    match: (helo|ehlo) ~ (<refused>|invalid|not found|mismatch|not match|resolve)|(bad|invalid|illegal) (helo|ehlo)
+    match: >-
+      (helo|ehlo) ~ (<refused>|invalid|not found|mismatch|not match|resolve)|(bad|invalid|illegal) (helo|ehlo)
     example: "504 5.5.2 <box>: Helo command rejected: need fully-qualified hostname"
   - cause: policy
     about: relaying
@@ -416,19 +463,22 @@ patterns:
     example: "554 5.7.1 <unknown[192.0.2.9]>: Client host rejected: Access denied"
   - cause: reputation
     match: >-
-      <client> ~ (<refused>|listed|suspended|bloquee?|gesperrt|bloquead[oa]|bloccato|geblokkeerd)|
+      <client> ~ (<refused>|listed|suspended|not welcome|bloquee?|gesperrt|bloquead[oa]|bloccato|geblokkeerd)|
       (blocked|banned|rejected|bad) (sending |sender |source )?(ip|client)|
-      <refused> ~ from (your |this )?(ip|_ip_|network)|not accept\w{0,3} ~ from (your |this )?(ip|_ip_|network)
+      <refused> ~ from (your |this )?(ip|_ip_|network)|
+      not accept\w{0,3} ~ from (your |this )?(ip|_ip_|network)
     unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>
     example: 550 Your IP address is banned
   - cause: authentication
     match: >-
-      <sender> ~ (verif\w{0,8}|callout|callback|invalide?|unknown|not found|not exist|unresolvable|not resolve|
-      must (exist|resolve)|unroute?able|undeliverable|inconnu|unbekannt|ungultig|desconocido|sconosciuto|invalido|onbekend)|
-      (invalid|unknown|bad|no such|unresolvable|unroute?able|verify|ungultiger) ~ <sender>|verification failed for _address_|
-      (invalid|no|missing) ~ mx ~ records?|unresolvable ~ from domain
+      <sender> ~ (verif\w{0,8}|callout|callback|invalide?|unknown|not found|not exist|unresolvable|
+      not resolve|must (exist|resolve)|no mx|unroute?able|undeliverable|inconnu|unbekannt|ungultig|
+      desconocido|sconosciuto|invalido|onbekend)|
+      (invalid|unknown|bad|no such|unresolvable|unroute?able|verify|ungultiger) ~ <sender>|
+      verification failed for _address_|(invalid|no|missing) ~ mx ~ records?|
+      (resolve|domain name required for) (the )?<sender>|unresolvable ~ from domain
     unless: (invalid|unknown|bad|no such) (user|recipient|mailbox)( _address_)? (return|please)
-    example: 550 Sender verify failed
+    example: 550 The sender could not be verified by callout
   - cause: authentication
     code: x.1.7 x.1.8 x.7.20 x.7.21 x.7.22 x.7.23 x.7.24 x.7.25 x.7.26 x.7.27 x.7.29 x.7.30 x.7.32
     example: 553 5.1.8 Domain does not exist
@@ -442,9 +492,10 @@ patterns:
   # Trouble at the other end, which can read like a missing user
   - cause: remote
     match: >-
-      loop|loops|looping|hop count|too many (hops|received)|
-      (lookup|database|db|ldap|sql|mysql|directory|dns|backend|config\w{0,7}|routing) ~ (error|failure|problem|down|timed out)|
-      (internal|local|system|server) (\w{1,13} )?(error|problem|failure)|database|misconfigur\w{2,5}|licen[cs]e
+      loop|loops|looping|hop count|too many (hops|received)|(lookup|database|db|ldap|sql|mysql|directory|dns|
+      backend|config\w{0,7}|routing) ~ (error|failure|problem|down|timed out)|
+      (internal|local|system|server) (\w{1,13} )?(error|problem|failure)|database|misconfigur\w{2,5}|
+      licen[cs]e
     unless: <mailbox> <is>(unknown|not found|not in)|no such <mailbox>|unknown <mailbox>|please try later$
     example: "451 4.3.0 <a@example.com>: Temporary lookup failure"
   - cause: remote
@@ -457,7 +508,8 @@ patterns:
   # A rule of the recipient's
   - cause: policy
     match: >-
-      members?|subscribers|moderat\w{2,3}|(permission|allowed|authori[sz]ed|permitted) to (send|post|mail|deliver)|
+      members?|subscribers|moderat\w{2,3}|
+      (permission|allowed|authori[sz]ed|permitted) to (send|post|mail|deliver)|
       (external|outside|internet) (e ?)?mail|internal (use|only)|white ?list\w{0,2}|allow ?list|restricted|
       inbounds? disabled|unsubscribed|opted out|suppression list|country|geo ?(ip|block\w{0,3})
     unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>
@@ -471,29 +523,36 @@ patterns:
     example: 550 IP address unknown
   - cause: recipient
     match: >-
-      (unknown|invalid|bad|illegal|non ?existent|non ?existing|in existent|unrecogni[sz]ed|unroute?able|undeliverable|
-      unregistered|incorrect|not an? (valid|known|registered)|not our) (or illegal )?(local |gateway |virtual |destination |target |e ?mail |mail )?<mailbox>
+      (unknown|invalid|bad|illegal|non ?existent|non ?existing|in existent|unrecogni[sz]ed|unroute?able|
+      undeliverable|unregistered|incorrect|not an? (valid|known|registered)|not our) (or illegal )?(local |
+      gateway |virtual |destination |target |e ?mail |mail )?<mailbox>
     unless: command|parameters?|in (the )?message
     example: 550 Unrouteable address
   - cause: recipient
     match: >-
-      <mailbox> <is>(unknown|invalid|not (known|found|valid|in use|recogni[sz]ed|registered|listed|defined|present|here|local|ours)|
-      (not|isnt) an? valid|(does ?not|doesnt|do not|not|no longer) exists?|(could not|cannot|cant|couldnt) be (found|located)|
-      non ?existent|unallocated|unassigned|undefined|unroute?able|not in ~ (list|table|directory|database|book))
+      <mailbox> <is>(unknown|invalid|not (known|found|valid|in use|recogni[sz]ed|registered|listed|defined|
+      present|here|local|ours)|(not|isnt) an? valid|(does ?not|doesnt|do not|not|no longer) exists?|
+      (could not|cannot|cant|couldnt) be (found|located)|non ?existent|unallocated|unassigned|undefined|
+      unroute?able|not in ~ (list|table|directory|database|book))
     example: 550 User jdoe@example.com not listed in Domino Directory
   - cause: recipient
     match: >-
-      no such (local |virtual |e ?mail |mail )?<mailbox>|no (mail ?box|user|account|recipient) (here|by|with|named|found|for|exists)|
-      (no ?one|nobody) ~ (here|name|address)|(cannot|cant|could not|couldnt|unable to) (find|locate) ~ <mailbox>|
-      (not|isnt) in (the |my |our )?(recipient|user|valid ?rcptto)|nosuchuser|userunknown|
-      (not|dont) (have|know) (this|that|such an?) <mailbox>|e ?mail (not found|does not exist|unknown)|(invalid|unknown) e ?mail$|
+      no such (local |virtual |e ?mail |mail )?<mailbox>|
+      no (mail ?box|user|account|recipient) (here|by|with|named|found|for|exists)|
+      (no ?one|nobody) ~ (here|name|address)|
+      (cannot|cant|could not|couldnt|unable to) (find|locate) ~ <mailbox>|
+      (not|isnt) in (the |my |our )?(recipient|user|valid ?rcptto)|nosuchuser|userunknown|no valid mailbox|
+      name not (known|recogni[sz]ed)|recipient verif\w{1,7} failed|
+      (not|dont) (have|know) (this|that|such an?) <mailbox>|e ?mail (not found|does not exist|unknown)|
+      (invalid|unknown) e ?mail$|
       (user|mailbox|recipient|account) \S{1,40} (does not exist|doesnt exist|not found|unknown|not listed)
     unless: domain not found|host
     example: 550 Sorry, no mailbox here by that name. (#5.1.1)
   - cause: recipient
     match: >-
-      <mailbox> <is>(disabled|deactivated|inactive|not active|suspended|closed|expired|deleted|removed|cancell?ed|terminated|
-      discontinued|frozen|archived|retired|dormant|locked)|inactivity|recipient address rejected (inactive|disabled|unknown)$|
+      <mailbox> <is>(disabled|deactivated|inactive|not (active|enabled)|suspended|closed|expired|deleted|
+      removed|cancell?ed|terminated|discontinued|frozen|archived|retired|dormant|locked)|inactivity|
+      recipient address rejected (inactive|disabled|unknown)$|
       (disabled|deactivated|inactive|suspended|closed|expired|deleted|archived|dormant) <mailbox>
     example: 550 This account has been closed
   - cause: recipient
@@ -504,18 +563,20 @@ patterns:
     example: 550 Ana has left the company
   - cause: recipient
     match: >-
-      <boite> ~ (inconnue?|invalide|inexistante?|introuvable|nexiste|desactivee?|inacti(f|ve)|suspendue?|archivee?|fermee?|supprimee?)
+      <boite> ~ (inconnue?|invalide|inexistante?|introuvable|nexiste|desactivee?|inacti(f|ve)|suspendue?|
+      archivee?|fermee?|supprimee?)
     example: 550 Destinataire inconnu
   - cause: recipient
     match: >-
-      <boite> ~ (unbekannt|ungultig|existiert (hier )?nicht|nicht (gefunden|bekannt|vorhanden|mehr)|deaktiviert|inaktiv|
-      onbekend|ongeldig|bestaat niet|niet (gevonden|bekend)|opgeheven|uitgeschakeld)|
+      <boite> ~ (unbekannt|ungultig|existiert (hier )?nicht|nicht (gefunden|bekannt|vorhanden|mehr)|
+      deaktiviert|inaktiv|onbekend|ongeldig|bestaat niet|niet (gevonden|bekend)|opgeheven|uitgeschakeld)|
       (unbekannte[rs]?|ungultige[rs]?|onbekende?|ongeldige?|kein solche[rs]) (e mail ?)?<boite>
     example: 550 Empfänger unbekannt
   - cause: recipient
     match: >-
-      <boite> ~ (desconocid[oa]|desconhecid[oa]|sconosciut[oa]|ine[sx]istente|invalid[oa]|(no|non|nao) (e[sx]iste|valid[oa]|
-      encontrad[oa]|trovat[oa]|attiv[oa])|(desac?|disat)tivat?d?[oa]|deshabilitad[oa]|inac?tiv[oa]|suspendid[oa])|no existe ~ <boite>
+      <boite> ~ (desconocid[oa]|desconhecid[oa]|sconosciut[oa]|ine[sx]istente|invalid[oa]|(no|non|
+      nao) (e[sx]iste|valid[oa]|encontrad[oa]|trovat[oa]|attiv[oa])|(desac?|disat)tivat?d?[oa]|
+      deshabilitad[oa]|inac?tiv[oa]|suspendid[oa])|no existe ~ <boite>
     example: 550 El usuario no existe
   - cause: recipient
     code: x.1.2 x.1.10 556
@@ -527,9 +588,10 @@ patterns:
   - cause: policy
     code: 5xx
     match: >-
-      polic(y|ies)|administrative\w{0,2}|prohibit\w{0,3}|access denied|permission|blocked|block|banned|forbidden|
-      not (allowed|permitted|authori[sz]ed)|unauthori[sz]ed|rules?|filter\w{0,3}|security|acl|too many recipients|
-      domain ~ not (hosted|handled|served|local|configured|accepted)|politique|interdit|richtlinie\w?|politica|beleid
+      polic(y|ies)|administrative\w{0,2}|prohibit\w{0,3}|access denied|permission|blocked|block|banned|
+      forbidden|not (allowed|permitted|authori[sz]ed)|unauthori[sz]ed|rules?|filter\w{0,3}|security|acl|
+      too many recipients|domain ~ not (hosted|handled|served|local|configured|accepted)|
+      (not|dont) (accept|host)|unknown domain|politique|interdit|richtlinie\w?|politica|beleid
     example: 550 Administrative prohibition
   # RFC 5321's own words for a missing mailbox, which it also allows for a refusal by policy.
   - cause: policy
@@ -544,30 +606,32 @@ patterns:
   - cause: greylisted
     code: 450 451
     match: >-
-      (<later>|back|wait|delayed|deferred|in|dans|en|tra|over|em) ~ \d{1,5} ?(s|secs?|seconds?|mins?|minutes?|minuten|minutos|minuti)|
-      temporar(y|ily) (deferred|delayed|rejected|rejection|refused)|recipient address rejected ~ <later>
-    unless: server temporarily
+      (<later>|back|wait|delayed|deferred|in|dans|en|tra|over|em) ~ \d{1,5} ?(s|secs?|seconds?|mins?|minutes?|
+      minuten|minutos|minuti)|temporar(y|ily) (deferred|delayed|rejected|rejection|refused)|
+      recipient address rejected ~ <later>|delayed|wait and (retry|try again)
+    unless: server temporarily|maintenance|busy|overload\w{0,2}
     example: 451 Please come back in 300 seconds
   - cause: greylisted
     code: 4.7.1
     match: <later>
-    example: 451 4.7.1 Service unavailable - try again later
+    example: 451 4.7.1 Not now - come back later
   - cause: greylisted
     code: 450 451
     match: ^(please )?<later>( later)?$
     example: 451 Please try again later
   - cause: remote
     match: >-
-      temporar\w{1,5}|temporaire\w{0,4}|temporane\w{1,6}|temporal\w{0,5}|tijdelijke?|vorubergehend\w{0,2}|<later>|
-      (service|server|system) ~ (unavailable|not available|down)|busy|overload\w{0,2}|load|maintenance|shutting down|
-      time ?out|timed out|unreachable|no route|connection (refused|lost|reset)|indisponible|nicht verfugbar|no disponible
+      temporar\w{1,5}|temporaire\w{0,4}|temporane\w{1,6}|temporal\w{0,5}|tijdelijke?|vorubergehend\w{0,2}|
+      <later>|(service|server|system) ~ (unavailable|not available|down)|busy|overload\w{0,2}|load|
+      maintenance|shutting down|time ?out|timed out|unreachable|no route|connection (refused|lost|reset)|
+      indisponible|nicht verfugbar|no disponible
     example: 421 The server is shutting down
   - cause: unknown
     match: >-
-      syntax|sequence|command|not implemented|protocol|pipelining|synchroni[sz]ation|too many errors|unknown error|no valid recipients|
-      (mail|rcpt|helo|ehlo|hello) first
+      syntax|sequence|command|not implemented|protocol|pipelining|synchroni[sz]ation|too many errors|
+      unknown error|no valid recipients|(mail|rcpt|helo|ehlo|hello) first
     unless: bad ~ address syntax
-    example: 503 5.5.1 Bad sequence of commands
+    example: 500 5.5.2 Syntax error
 
   # Codes alone: RFC 3463, RFC 7372, RFC 7505
   - cause: recipient

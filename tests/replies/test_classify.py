@@ -134,3 +134,10 @@ def test_an_operators_exception_comes_first_and_forces_the_outcome(tmp_path):
 def test_a_bad_pattern_is_refused_with_its_place(tmp_path, pattern, complaint):
     with pytest.raises(EcluseError, match=f"replies.yaml.*{complaint}"):
         operator(tmp_path, pattern)
+
+
+def test_the_manuals_pattern_works(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/replies.md").read_text()
+    (tmp_path / "replies.yaml").write_text(manual.partition("```yaml")[2].partition("```")[0])
+    judgement = judge("550 User unknown: directory offline", classifier=Classifier(tmp_path / "replies.yaml"))
+    assert (judgement.cause, judgement.outcome) == (Cause.REMOTE, Fate.DEFERRED)
