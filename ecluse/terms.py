@@ -4,6 +4,7 @@ from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 DEFAULT = "default"  # The built-in route, tenant and public id.
+STOP_WITHIN = 20.0  # Seconds from SIGTERM until an mta and its children have exited.
 
 
 class EcluseError(Exception):

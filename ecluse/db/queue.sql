@@ -65,7 +65,7 @@ LATERAL (
 
 -- name: load
 -- A body over $2 bytes stays behind until its turn comes. Its size is known without reading it.
-SELECT id, sender, octet_length(body), CASE WHEN octet_length(body) <= $2 THEN body END
+SELECT id, sender, CASE WHEN octet_length(body) <= $2 THEN body END
 FROM content WHERE id = ANY ($1::bigint[]);
 
 -- name: hand_over

@@ -143,7 +143,7 @@ CREATE TABLE idempotency (
     tenant     text NOT NULL,
     key        text NOT NULL,
     digest     bytea NOT NULL,
-    deliveries bigint[] NOT NULL,
+    receipt    bytea,  -- Set in the transaction that takes the key.
     created_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant, key)
 );

@@ -1,0 +1,34 @@
+"""Group work without delaying it: flush at once when idle, and gather what arrives during a flush."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Batcher(Generic[T]):
+    def __init__(self, flush: Callable[[list[T]], Awaitable[None]]) -> None:
+        self._flush = flush
+        self._items: list[T] = []
+        self._wanted = asyncio.Event()
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    def add(self, item: T) -> None:
+        self._items.append(item)
+        self._idle.clear()
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            items, self._items = self._items, []
+            await self._flush(items)
+            if not self._items:
+                self._idle.set()
+
+    async def drained(self) -> None:
+        """Return when everything that was added has been flushed."""
+        await self._idle.wait()

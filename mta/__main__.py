@@ -1,0 +1,4 @@
+from ecluse.daemon import main
+from mta.main import serve
+
+main(serve)

@@ -1,0 +1,158 @@
+"""Start the children, feed them, and replace one that dies or stops answering."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import secrets
+import socket
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ecluse.config import Config
+from ecluse.daemon import tied_to_us
+from ecluse.frames import Link
+from ecluse.terms import EcluseError
+from ecluse.v1.child_pb2 import News, Order, Setup
+from mta.schedule.doors import Seat
+from mta.schedule.gates import Gate
+from mta.schedule.tickets import Ticket
+
+log = logging.getLogger(__name__)
+
+SILENT_FOR = 15  # Seconds. They are counted, not read off a clock, so our own freeze condemns nobody.
+RESTART_AFTER = 0.5
+CONNECTIONS_WORTH_A_CHILD = 4
+
+
+@dataclass(slots=True, eq=False)
+class Child:
+    name: str
+    process: asyncio.subprocess.Process
+    link: Link
+    assigned: dict[int, tuple[Ticket, Seat]] = field(default_factory=dict)  # By claim.
+    ready: bool = False
+    silent: int = 0
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            self.process.kill()
+
+
+class Children:
+    def __init__(self, config: Config, identity: str) -> None:
+        self.alive: list[Child] = []
+        self._config = config
+        self._identity = identity
+        self.run_name = secrets.token_hex(4)  # Tells our children from those of an earlier start.
+        self._numbers = itertools.count(1)
+        self._stopping = False
+        self._started = asyncio.Event()
+        self._all_gone = asyncio.Event()
+
+    @property
+    def ready(self) -> list[Child]:
+        return [] if self._stopping else [child for child in self.alive if child.ready]
+
+    def serving(self, gate: Gate) -> list[Child]:
+        """The children that send through a gate. A few connections are not split: each would starve."""
+        ready = self.ready
+        count = min(len(ready), max(1, gate.connections // CONNECTIONS_WORTH_A_CHILD))
+        first = zlib.crc32(gate.budget.encode())
+        return [ready[(first + offset) % len(ready)] for offset in range(count)]
+
+    def describe(self) -> list[dict[str, object]]:
+        return [
+            {
+                "name": child.name,
+                "pid": child.process.pid,
+                "ready": child.ready,
+                "sending": len(child.assigned),
+            }
+            for child in self.alive
+        ]
+
+    async def run(self, on_news: Callable[[Child, News], None], on_death: Callable[[Child], None]) -> None:
+        watchdog = asyncio.create_task(self._watch())
+        try:
+            await asyncio.gather(
+                *(self._keep_one(on_news, on_death) for _ in range(self._config.mta.children))
+            )
+        finally:
+            watchdog.cancel()
+            for child in self.alive:
+                child.kill()
+            self._all_gone.set()
+
+    async def started(self) -> None:
+        """Return once a child has accepted the configuration."""
+        await self._started.wait()
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+        for child in self.alive:
+            self._set_up(child)
+
+    async def stop(self, within: float) -> None:
+        self._stopping = True
+        for child in self.alive:
+            child.link.send(Order(stop=True))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._all_gone.wait(), within)
+        for child in self.alive:
+            child.kill()
+        await self._all_gone.wait()
+
+    async def _keep_one(
+        self, on_news: Callable[[Child, News], None], on_death: Callable[[Child], None]
+    ) -> None:
+        while not self._stopping:
+            child = await self._spawn()
+            async for news in child.link.receive(News):
+                self._started.set()
+                child.silent, child.ready = 0, news.ready
+                on_news(child, news)
+            child.ready = False
+            await child.link.close()
+            child.kill()
+            status = await child.process.wait()
+            self.alive.remove(child)
+            on_death(child)
+            if status > 0 and not self._started.is_set():
+                raise EcluseError("a child could not start")
+            if not self._stopping:
+                log.warning("child died", extra={"child": child.name, "status": status})
+                await asyncio.sleep(RESTART_AFTER)
+
+    async def _spawn(self) -> Child:
+        ours, theirs = socket.socketpair()
+        link = await Link.over(ours)
+        with theirs:
+            # A session of its own keeps a terminal's Ctrl-C for us alone: we decide when it stops.
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "mtachild"),
+                stdin=theirs.fileno(),
+                start_new_session=True,
+                preexec_fn=tied_to_us(),
+            )
+        child = Child(f"{self.run_name}-{next(self._numbers)}", process, link)
+        self.alive.append(child)
+        self._set_up(child)
+        if self._stopping:
+            link.send(Order(stop=True))
+        return child
+
+    def _set_up(self, child: Child) -> None:
+        setup = Setup(config=self._config.encode(), host=self._identity, run=self.run_name, child=child.name)
+        child.link.send(Order(setup=setup))
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for child in self.alive:
+                child.silent += 1
+                if child.silent == SILENT_FOR:
+                    log.warning("child stopped answering", extra={"child": child.name})
+                    child.kill()

@@ -1,0 +1,76 @@
+"""What the mta tells statd, and hears from it. Children have sessions of their own."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from ecluse.batch import Batcher
+from ecluse.messages import flow_message, path_message
+from ecluse.statlink import NoLeader, StatLink
+from ecluse.terms import Flow, Path
+from ecluse.v1 import admin_pb2 as admin
+from ecluse.v1.terms_pb2 import Terms
+from mta.outcome.decide import Feedback
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER = 0.25
+
+
+class Coordinator:
+    def __init__(self, link: StatLink, run: str) -> None:
+        self.link = link
+        self._run = run
+        self.problem: str | None = "statd has not answered yet"  # None while a leader is heard from.
+        self.rules_version = 0
+        self._feedback = Batcher[admin.Feedback](self._give_feedback)
+        self._deaths = Batcher[str](self._declare_dead)
+
+    async def run(self, on_change: Callable[[], None]) -> None:
+        """Call `on_change` whenever what statd told us may no longer hold: new rules, or a new leader."""
+        await asyncio.gather(self._watch(on_change), self._feedback.run(), self._deaths.run())
+
+    def feedback(self, flow: Flow, kind: Feedback, rest: float) -> None:
+        self._feedback.add(admin.Feedback(flow=flow_message(flow), kind=kind.name, rest=rest))
+
+    def child_died(self, name: str) -> None:
+        self._deaths.add(name)
+
+    async def drained(self) -> None:
+        await self._deaths.drained()
+
+    async def terms(self, paths: list[Path]) -> list[Terms]:
+        while True:
+            with contextlib.suppress(NoLeader):
+                return list((await self.link.terms(admin.TermsRequest(paths=map(path_message, paths)))).terms)
+            await asyncio.sleep(RETRY_AFTER)
+
+    async def _watch(self, on_change: Callable[[], None]) -> None:
+        known = None
+        while True:
+            try:
+                async for version in self.link.watch():
+                    if self.problem:
+                        await self.link.declare_restart(self._run)
+                        log.info("statd found")
+                    self.problem, self.rules_version = None, version.rules
+                    if version != known:
+                        known = version
+                        on_change()
+            except NoLeader as error:
+                if str(error) != self.problem:
+                    log.warning("mail waits for statd", extra={"error": error})
+                self.problem = str(error)
+            await asyncio.sleep(RETRY_AFTER)
+
+    # Neither of these is repeated. Without a leader nothing is sent, and a lost session's slots lapse.
+
+    async def _give_feedback(self, items: list[admin.Feedback]) -> None:
+        with contextlib.suppress(NoLeader):
+            await self.link.give_feedback(items)
+
+    async def _declare_dead(self, names: list[str]) -> None:
+        with contextlib.suppress(NoLeader):
+            for name in names:
+                await self.link.declare_dead(name)

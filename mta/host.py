@@ -1,0 +1,102 @@
+"""This mta among the others that share the queue: its identity, its lease, and their deaths.
+
+Taking a live host for dead is safe, since every write names its claim. But it turns mail in flight
+into doubt, so after an outage of the database we give the others time to renew.
+"""
+
+import fcntl
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import msgspec
+
+from ecluse.config import Config, make_data_dir
+from ecluse.db.connect import Link
+from ecluse.terms import EcluseError
+from mta.routing.paths import public_ids
+
+log = logging.getLogger(__name__)
+
+LEASE = 10.0
+RENEW_EVERY = 2.0
+
+_JOIN = """
+    WITH earlier AS (DELETE FROM host WHERE identity = $1)
+    INSERT INTO host (identity, name, expires_at) VALUES ($1, $2, now() + make_interval(secs => $3))
+    RETURNING id
+"""
+_RENEW = """
+    WITH renewed AS (
+        INSERT INTO host (id, identity, name, expires_at, public_ids, children) OVERRIDING SYSTEM VALUE
+        VALUES ($1, $2, $3, now() + make_interval(secs => $4), $5, $6)
+        ON CONFLICT (id) DO UPDATE
+        SET expires_at = excluded.expires_at, public_ids = excluded.public_ids, children = excluded.children
+    )
+    SELECT name, public_ids, expires_at < now() AS lapsed FROM host WHERE id <> $1
+"""
+
+
+@contextmanager
+def identity(config: Config) -> Iterator[str]:
+    """A name that outlives restarts. Holding its lock proves that the last mta of that name is dead."""
+    name = config.mta.name
+    with open(make_data_dir(config) / f"mta-{quote(name, safe='')}.lock", "a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise EcluseError(
+                f"an mta named {name} is running already; give this one another mta.name"
+            ) from None
+        if not file.tell():
+            print(secrets.token_hex(4), end="", file=file, flush=True)
+        file.seek(0)
+        yield f"{name}/{file.read()}"  # Two machines may have the same name.
+
+
+class Host:
+    def __init__(self, config: Config, identity: str, describe_children: Callable[[], object]) -> None:
+        self.config = config
+        self.identity = identity
+        self.id = 0
+        self.elsewhere: dict[str, set[str]] = {}  # The public ids of the other live hosts, by route.
+        self._describe_children = describe_children
+        self._link = Link(config, command_timeout=5.0)
+        self._renewed_at = self._steady_since = time.monotonic()
+
+    @property
+    def reaches_database(self) -> bool:
+        return self._steady_since <= self._renewed_at > time.monotonic() - 3 * RENEW_EVERY
+
+    async def join(self) -> None:
+        self.id = await self._link.fetchval(_JOIN, self.identity, self.config.mta.name, LEASE)
+        await self.renew()
+
+    async def renew(self) -> None:
+        routes = msgspec.json.encode(public_ids(self.config.routes)).decode()
+        children = msgspec.json.encode(self._describe_children()).decode()
+        try:
+            others = await self._link.fetch(
+                _RENEW, self.id, self.identity, self.config.mta.name, LEASE, routes, children
+            )
+        except Exception:
+            self._steady_since = time.monotonic()
+            raise
+        now = time.monotonic()
+        if not self.reaches_database:
+            self._steady_since = now
+        self._renewed_at = now
+        self.elsewhere.clear()
+        for other in others:
+            for route, ids in msgspec.json.decode(other["public_ids"]).items():
+                self.elsewhere.setdefault(route, set()).update(ids)
+        if now - self._steady_since > LEASE and any(other["lapsed"] for other in others):
+            for (name,) in await self._link.fetch("DELETE FROM host WHERE expires_at < now() RETURNING name"):
+                log.warning("host taken for dead", extra={"host": name})
+
+    async def leave(self) -> None:
+        await self._link.execute("DELETE FROM host WHERE id = $1", self.id)
+        await self._link.close()

@@ -1,0 +1,37 @@
+"""What every way in hands to the intake, once it has checked who is asking and what they wrote."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ecluse.terms import DEFAULT, Class
+
+
+class Content(NamedTuple):
+    sender: str
+    message_id: str
+    body: bytes
+    tags: Sequence[str] = ()
+    topic: str = ""
+    notify: bool = False  # Send the sender a notice if a delivery fails.
+
+
+class Idempotency(NamedTuple):
+    key: str
+    digest: bytes  # Of the request, to tell a repeat from another message under the same key.
+
+
+class Submission(NamedTuple):
+    content: Content | int  # Or the id of a content that is stored already.
+    recipients: Sequence[str]
+    tenant: str = DEFAULT
+    mail_class: Class = Class.BULK
+    route: str = DEFAULT
+    send_at: float | None = None
+    expires_at: float | None = None
+    variables: Sequence[bytes] | None = None  # For each recipient, a JSON object.
+    idempotency: Idempotency | None = None
+
+
+class Receipt(NamedTuple):
+    content: int
+    deliveries: list[int]  # In the order of the recipients.

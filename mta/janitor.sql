@@ -1,0 +1,66 @@
+-- Housekeeping. Any mta may run any of these at any time.
+
+-- name: take_turn
+SELECT pg_try_advisory_xact_lock(hashtext('ecluse janitor'));
+
+-- name: fold_deltas
+-- Recent ones stay: the other mtas read them to hear of new mail.
+WITH folded AS (
+    DELETE FROM tally_delta WHERE noted_at < now() - make_interval(secs => $1) RETURNING state, lane, at, n
+)
+MERGE INTO tally
+USING (SELECT state, lane, at, sum(n) AS n FROM folded GROUP BY 1, 2, 3 HAVING sum(n) <> 0) AS delta
+ON (tally.state, tally.lane, tally.at) = (delta.state, delta.lane, delta.at)
+WHEN MATCHED AND tally.n + delta.n = 0 THEN DELETE
+WHEN MATCHED THEN UPDATE SET n = tally.n + delta.n
+WHEN NOT MATCHED THEN INSERT VALUES (delta.state, delta.lane, delta.at, delta.n);
+
+-- name: fold_totals
+WITH folded AS (
+    DELETE FROM tally WHERE state <> 'queued' AND at < now() - interval '6 minutes' RETURNING *
+)
+INSERT INTO total
+SELECT at::date, tenant, state, sum(n) FROM folded JOIN lane ON lane.id = folded.lane GROUP BY 1, 2, 3
+ON CONFLICT (day, tenant, state) DO UPDATE SET n = total.n + excluded.n;
+
+-- name: partitions
+SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1::text::regclass;
+
+-- name: review_bodies
+-- A body goes when its last delivery ended before $1. Otherwise it is reviewed again from that end.
+WITH old AS MATERIALIZED (
+    SELECT id, review_at FROM content WHERE body IS NOT NULL AND review_at < $1
+    ORDER BY review_at LIMIT $2 FOR UPDATE SKIP LOCKED
+), used AS MATERIALIZED (
+    SELECT id, CASE
+        WHEN id IN (SELECT content FROM sending) OR EXISTS (SELECT FROM waiting WHERE content = old.id) THEN now()
+        ELSE greatest(review_at, (SELECT max(ended_at) FROM ended WHERE content = old.id))
+    END AS until
+    FROM old
+), reviewed AS (
+    UPDATE content SET review_at = until, body = CASE WHEN until >= $1 THEN body END
+    FROM used WHERE content.id = used.id
+)
+SELECT count(*) FROM old;
+
+-- name: forget_contents
+WITH forgotten AS (
+    DELETE FROM content WHERE id = ANY (ARRAY(
+        SELECT id FROM content WHERE body IS NULL AND review_at < $1
+        ORDER BY review_at LIMIT $2 FOR UPDATE SKIP LOCKED
+    )) RETURNING 1
+)
+SELECT count(*) FROM forgotten;
+
+-- name: forget_keys
+WITH forgotten AS (
+    DELETE FROM idempotency WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM idempotency WHERE created_at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
+    )) RETURNING 1
+)
+SELECT count(*) FROM forgotten;
+
+-- name: forget_the_rest
+WITH totals AS (DELETE FROM total WHERE day < $1::timestamptz::date),
+     strikes AS (DELETE FROM strike WHERE last_at < $2)
+DELETE FROM suppression WHERE expires_at < now();

@@ -1,0 +1,162 @@
+"""Wire the mta together, run it, and stop it in order.
+
+Mail flows intake -> queue -> schedule -> child -> outcome -> queue. Status only reads.
+"""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import random
+import time
+
+from ecluse.config import Config
+from ecluse.daemon import every, on_hangup
+from ecluse.db.connect import UNAVAILABLE, Pool, create_pool
+from ecluse.db.migrate import migrate
+from ecluse.statlink import StatLink
+from ecluse.terms import STOP_WITHIN
+from ecluse.v1.child_pb2 import News
+from mta import host
+from mta.children import Child, Children
+from mta.coordinator import Coordinator
+from mta.directory import Directory
+from mta.intake import smtp
+from mta.intake.accept import Intake
+from mta.intake.admission import Admission
+from mta.intake.keys import Keys
+from mta.janitor import Janitor
+from mta.outcome import bounces, notices, webhooks
+from mta.outcome.judge import Judge
+from mta.outcome.settle import Settler
+from mta.replies.classify import Classifier
+from mta.routing.resolver import Resolver
+from mta.schedule.dispatcher import Dispatcher
+from mta.schedule.errands import Errands
+from mta.schedule.lookout import LOOK_EVERY, Lookout
+from mta.schedule.planner import Planner
+from mta.schedule.traffic import Traffic
+from mta.services import Services
+from mta.status.board import Board
+from mta.web import app
+
+log = logging.getLogger(__name__)
+
+LAST_WRITES = 0.5  # Of the seconds that a stop may take, those kept for returning claims.
+
+
+async def serve(config: Config, stop: asyncio.Event) -> None:
+    with host.identity(config) as identity:
+        await migrate(config)
+        pool = await create_pool(config, 12, plan_cache_mode="force_custom_plan")
+        try:
+            async with StatLink(config, identity) as link:
+                await Mta(config, identity, pool, link).serve(stop)
+        finally:
+            pool.terminate()
+
+
+class Mta:
+    def __init__(self, config: Config, identity: str, pool: Pool, link: StatLink) -> None:
+        self._children = Children(config, identity)
+        coordinator = Coordinator(link, self._children.run_name)
+        directory, resolver = Directory(config), Resolver(config)
+        self._host = host.Host(config, identity, self._children.describe)
+        traffic = Traffic(config.routes, self._host.elsewhere)
+        self._planner = Planner(traffic, resolver.cached, random.Random())
+        self._settler = Settler(config, directory, lambda *mail: self._dispatcher.wake(*mail))
+        self._dispatcher: Dispatcher = Dispatcher(
+            config, self._host, self._planner, self._children, self._settler
+        )
+        self._errands = Errands(self._planner, resolver, coordinator, pool, self._dispatcher.nudge)
+        self._lookout = Lookout(config, self._dispatcher.wake)
+        self._admission = Admission(config, pool, coordinator)
+        self._janitor = Janitor(pool, config.retention)
+        self._services = Services(
+            config=config,
+            classifier=Classifier(config.replies_file),
+            pool=pool,
+            host=self._host,
+            directory=directory,
+            intake=Intake(config, pool, directory, self._admission, self._dispatcher.wake),
+            keys=Keys(config, pool),
+            coordinator=coordinator,
+            resolver=resolver,
+            traffic=traffic,
+            board=Board(pool, coordinator, resolver, traffic),
+        )
+        self._judge = Judge(self._services, self._planner, self._settler)
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        services = self._services
+        await self._janitor.make_partitions(time.time())
+        await self._admission.refresh()
+        await self._host.join()
+        on_hangup(self._reload)
+        async with asyncio.TaskGroup() as group:
+            dispatching = group.create_task(self._dispatcher.run(self._errands.check))
+            jobs = [
+                group.create_task(job)
+                for job in (
+                    self._children.run(self._hear, self._bury),
+                    services.coordinator.run(self._rules_changed),
+                    services.intake.run(),
+                    self._settler.run(),
+                    self._errands.run(self._lookout),
+                    self._janitor.run(),
+                    every(LOOK_EVERY, self._lookout.look),
+                    every(host.RENEW_EVERY, self._host.renew),
+                    every(2, self._admission.refresh),
+                    webhooks.run(services),
+                    notices.run(services),
+                )
+            ]
+            await self._children.started()
+            async with app.listening(services), smtp.listening(services), bounces.listening(services):
+                gc.freeze()  # What start-up made lives for ever: spare the collector from walking it.
+                log.info("accepting mail", extra={"http": services.config.mta.http})
+                await stop.wait()
+                services.intake.open = False
+                stopping = group.create_task(self._finish(dispatching))
+            await stopping
+            for job in jobs:
+                job.cancel()
+        await services.resolver.close()
+
+    async def _finish(self, dispatching: asyncio.Task[None]) -> None:
+        """Let transactions end, then return our claims. What we cannot return, the other hosts recover."""
+        deadline = asyncio.get_running_loop().time() + STOP_WITHIN
+        await self._children.stop(STOP_WITHIN - 2 * LAST_WRITES)
+        dispatching.cancel()
+        with contextlib.suppress(*UNAVAILABLE):
+            async with asyncio.timeout_at(deadline - LAST_WRITES):
+                await self._settler.drained()
+                await self._dispatcher.recover()
+                await self._host.leave()
+                await self._services.coordinator.drained()
+
+    def _hear(self, child: Child, news: News) -> None:
+        self._judge.hear(child, news)
+        self._dispatcher.nudge()
+
+    def _bury(self, child: Child) -> None:
+        self._judge.bury(child)
+        self._dispatcher.nudge()
+
+    def _rules_changed(self) -> None:
+        self._planner.rules_changed(time.time())
+        self._dispatcher.nudge()
+
+    def _reload(self) -> None:
+        """Take up new routes, keys and patterns. Addresses to listen on, and the database, need a restart."""
+        services = self._services
+        config = services.config.reload()
+        classifier = Classifier(config.replies_file)
+        services.keys.reconfigure(config)
+        services.config = services.intake.config = self._host.config = config
+        services.classifier = classifier
+        services.traffic.routes = config.routes
+        self._children.reconfigure(config)
+        self._rules_changed()
+        self._lookout.want_survey()
+        log.info("reloaded")

@@ -1,0 +1,75 @@
+"""Act on what a child reports: free the seats, decide each failure, and tell statd what it should know."""
+
+import random
+import time
+
+from ecluse.messages import path_from
+from ecluse.terms import Cause, Reply, Step, Verdict
+from ecluse.v1.child_pb2 import Abandoned, News
+from mta.children import Child
+from mta.outcome import results
+from mta.outcome.decide import Feedback, Outcome, decide
+from mta.outcome.settle import Settler
+from mta.replies.patterns import Fate
+from mta.schedule.doors import Seat
+from mta.schedule.planner import Planner
+from mta.schedule.tickets import Ticket
+from mta.services import Services
+
+
+class Judge:
+    def __init__(self, services: Services, planner: Planner, settler: Settler) -> None:
+        self._services = services
+        self._planner = planner
+        self._settler = settler
+        self._coordinator = services.coordinator
+
+    def hear(self, child: Child, news: News) -> None:
+        now, planner = time.time(), self._planner
+        for claim in news.delivered:
+            ticket, seat = child.assigned.pop(claim)
+            planner.release(ticket.lane, seat, now, tried=True)
+            planner.traffic.rests.succeed(seat.path)
+        for abandoned in news.abandoned:
+            ticket, seat = child.assigned.pop(abandoned.claim)
+            self._judge(ticket, seat, abandoned, now)
+            planner.release(ticket.lane, seat, now, tried=abandoned.step >= Step.BUILD)
+        for untried in news.untried:
+            tickets = [child.assigned.pop(claim) for claim in untried.claims]
+            if untried.HasField("hold"):
+                ticket, seat = tickets[0]
+                planner.traffic.hold(ticket.lane.key, seat, untried.hold, now)
+            for ticket, seat in tickets:
+                self._settler.add(results.untried(ticket))
+                planner.release(ticket.lane, seat, now, tried=False)
+        for path in news.limited:
+            planner.limited(path_from(path), now)
+
+    def bury(self, child: Child) -> None:
+        """Only the database knows which of its deliveries were handed over, so recovery settles them."""
+        now = time.time()
+        for ticket, seat in child.assigned.values():
+            self._planner.release(ticket.lane, seat, now, tried=False)
+        child.assigned.clear()
+        self._coordinator.child_died(child.name)
+
+    def _judge(self, ticket: Ticket, seat: Seat, abandoned: Abandoned, now: float) -> None:
+        path, reply = seat.path, Reply(Step(abandoned.step), abandoned.code, abandoned.text)
+        judgement = self._services.classifier.classify(reply)
+        outcome = decide(reply, judgement, relay=bool(path.relay))
+        if outcome.feedback:
+            self._coordinator.feedback(ticket.lane.key.flow(path), outcome.feedback, judgement.rest)
+        if outcome.feedback in (Feedback.THROTTLED, Feedback.TOO_MANY_CONNECTIONS):
+            seat.window.gate.throttled_at = now
+        if _blames_path(outcome, abandoned):
+            blocked = judgement.cause is Cause.REPUTATION
+            reason = Verdict.BLOCKED_BY_PROVIDER if blocked else Verdict.SERVER_ERROR
+            self._planner.traffic.rest(path, reason, f"{path.mx}: {reply}", now)
+        refusal = results.Refusal(path, reply, judgement.cause, outcome.fate, judgement.suppresses)
+        retries = self._services.config.mta.retries
+        self._settler.add(results.after(ticket, refusal, retries, random.random(), now), refusal)
+
+
+def _blames_path(outcome: Outcome, abandoned: Abandoned) -> bool:
+    """Servers end connections that have served for a while: a new one is the remedy for that."""
+    return outcome.fate is Fate.SESSION_FAILED and not abandoned.reused

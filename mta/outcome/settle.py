@@ -1,0 +1,68 @@
+"""Store results in groups. One that is known is never dropped: it is retried until it is stored."""
+
+import time
+from collections.abc import Callable
+
+from ecluse.batch import Batcher
+from ecluse.config import Config
+from ecluse.daemon import Outage
+from ecluse.db.queue import SQL, columns, hot_link, insist
+from ecluse.terms import State
+from mta.directory import Directory
+from mta.outcome.quarantine import Blame, quarantine
+from mta.outcome.results import Refusal, Result
+from mta.schedule.lanes import LaneKey
+
+_Item = tuple[Result, Refusal | None]
+
+
+class Settler:
+    def __init__(
+        self, config: Config, directory: Directory, wake: Callable[[int, LaneKey, float], None]
+    ) -> None:
+        self.unstored: set[int] = set()  # Claims. Recovery must leave them alone.
+        self._link = hot_link(config)
+        self._directory = directory
+        self._wake = wake
+        self._outage = Outage("settle")
+        self._batcher = Batcher[_Item](lambda items: insist(lambda: self._store(items), self._outage))
+
+    def add(self, result: Result, refusal: Refusal | None = None) -> None:
+        self.unstored.add(result.ticket.claim)
+        self._batcher.add((result, refusal))
+
+    async def run(self) -> None:
+        try:
+            await self._batcher.run()
+        finally:
+            self._link.terminate()
+
+    async def drained(self) -> None:
+        await self._batcher.drained()
+
+    async def _store(self, items: list[_Item]) -> None:
+        results = [result for result, _ in items]
+        lanes = {result.ticket.lane.key: result.ticket.lane.id for result in results}
+        lanes |= await self._directory.lane_ids(result.lane for result in results if result.lane not in lanes)
+        rows = [(one.ticket.id, one.ticket.claim, one.state, lanes[one.lane], *one[3:]) for one in results]
+        refused = [(result.ticket, refusal) for result, refusal in items if refusal]
+        async with self._link.acquire() as connection, connection.transaction():
+            await connection.execute(SQL["settle"], *columns(rows, 9))
+            if refused:
+                history = [_history(ticket.id, refusal) for ticket, refusal in refused]
+                await connection.execute(SQL["note_refusals"], *columns(history, 8))
+                blames = [
+                    Blame(ticket.recipient, str(refusal.reply), refusal.cause, refusal.suppresses)
+                    for ticket, refusal in refused
+                ]
+                await quarantine(connection, blames, time.time())
+        for result in results:
+            self.unstored.discard(result.ticket.claim)
+            if result.state is State.QUEUED:
+                self._wake(lanes[result.lane], result.lane, result.due_at)
+
+
+def _history(delivery: int, refusal: Refusal) -> tuple[object, ...]:
+    path, reply = refusal.path, refusal.reply
+    step = reply.step.name.lower()
+    return delivery, path.public_id, path.mx, path.address, step, refusal.fate, refusal.cause, str(reply)

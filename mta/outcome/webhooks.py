@@ -1,0 +1,5 @@
+from mta.services import Services
+
+
+async def run(services: Services) -> None:
+    pass

@@ -1,0 +1,182 @@
+"""Carry out the planner's rounds: claim mail in one statement, and assign it to the children.
+
+Recovery runs in this same loop. A claim of ours that nobody works on can then only be a lost one: its
+child died, or the answer to its statement never came.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ecluse.config import Config
+from ecluse.daemon import Outage
+from ecluse.db.connect import UNAVAILABLE
+from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link
+from ecluse.messages import flow_message
+from ecluse.terms import Cause, Path, Reply, State, Step
+from ecluse.v1.child_pb2 import Assignment, Order
+from mta.children import Child, Children
+from mta.host import Host
+from mta.outcome import results
+from mta.outcome.settle import Settler
+from mta.replies.patterns import Fate
+from mta.schedule.doors import Seat, SetAside
+from mta.schedule.lanes import AGED_AFTER, Cursor, Lane, LaneKey
+from mta.schedule.planner import Claim, Place, Planner
+from mta.schedule.tickets import Ticket
+
+log = logging.getLogger(__name__)
+
+RECOVER_EVERY = 2.0
+PATIENCE = 60.0  # Seconds that a child may keep mail unstarted. It is then judged again, at its next claim.
+
+_Claimed = tuple[Ticket, str | None]  # With the reason why its address is suppressed, if it is.
+_Orders = dict[Child, dict[tuple[Lane, Path], Assignment]]
+
+
+class Dispatcher:
+    def __init__(
+        self, config: Config, host: Host, planner: Planner, children: Children, settler: Settler
+    ) -> None:
+        self._link = hot_link(config)
+        self._host = host
+        self._planner = planner
+        self._children = children
+        self._settler = settler
+        self._nudged = asyncio.Event()
+        self._recover_at = 0.0
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    def wake(self, lane_id: int, key: LaneKey, due_at: float) -> None:
+        self._planner.wake(lane_id, key, due_at, time.time())
+        self._nudged.set()
+
+    async def run(self, after_planning: Callable[[], None]) -> None:
+        outage = Outage("claim")
+        try:
+            while True:
+                self._nudged.clear()
+                try:
+                    await self._round(after_planning)
+                except UNAVAILABLE as error:
+                    outage.failed(error)
+                    await asyncio.sleep(RETRY_AFTER)
+                else:
+                    outage.succeeded()
+                    await self._pause()
+        finally:
+            self._link.terminate()
+
+    async def recover(self) -> None:
+        known = [
+            *self._settler.unstored,
+            *(claim for child in self._children.alive for claim in child.assigned),
+        ]
+        ((requeued, interrupted),) = await self._link.fetch(SQL["recover"], self._host.id, known)
+        if requeued or interrupted:
+            log.warning("claims recovered", extra={"requeued": requeued, "interrupted": interrupted})
+
+    async def _pause(self) -> None:
+        next_round = self._planner.next_round() if self._children.ready else math.inf
+        delay = min(max(0.0, next_round - time.time()), RECOVER_EVERY)
+        alarm = asyncio.get_running_loop().call_later(delay, self.nudge)
+        await self._nudged.wait()
+        alarm.cancel()
+
+    async def _round(self, after_planning: Callable[[], None]) -> None:
+        if time.monotonic() >= self._recover_at:
+            await self.recover()
+            self._recover_at = time.monotonic() + RECOVER_EVERY
+        now = time.time()
+        claims = self._planner.plan(now) if self._children.ready else []
+        after_planning()
+        if not claims:
+            return
+        found: dict[int, list[_Claimed]] = {}
+        later: dict[int, float] | None = None
+        try:
+            found = await self._claim(claims, now)
+            self._assign(claims, found)
+            short = [claim.lane.id for claim in claims if len(found[claim.lane.id]) < len(claim.places)]
+            later = dict(map(tuple, await self._link.fetch(SQL["next_due"], short, now))) if short else {}
+        finally:
+            for claim in claims:
+                own = found.get(claim.lane.id, [])
+                resume_at = claim.cursor if later is None else _resume_at(claim, own, later)
+                self._planner.claimed(claim, len(own), resume_at, time.time())
+
+    async def _claim(self, claims: list[Claim], now: float) -> dict[int, list[_Claimed]]:
+        lanes = {claim.lane.id: claim.lane for claim in claims}
+        asks = columns(((claim.lane.id, *claim.cursor, len(claim.places)) for claim in claims), 4)
+        found: dict[int, list[_Claimed]] = {lane_id: [] for lane_id in lanes}
+        for id_, claim, lane_id, *rest, suppressed in await self._link.fetch(
+            SQL["claim"], *asks, now, self._host.id
+        ):
+            found[lane_id].append((Ticket(id_, claim, lanes[lane_id], *rest), suppressed))
+        return found
+
+    def _assign(self, claims: list[Claim], found: dict[int, list[_Claimed]]) -> None:
+        now = time.time()
+        orders: _Orders = defaultdict(dict)
+        for claim in claims:
+            seat: Seat | None = None
+            serving: Sequence[Child] = ()
+            for (ticket, suppressed), place in zip(found[claim.lane.id], claim.places, strict=False):
+                if isinstance(place, Seat) and place is not seat:
+                    seat, serving = place, self._children.serving(place.window.gate)
+                if isinstance(place, Seat) and serving and not suppressed and ticket.expires_at > now:
+                    _order(orders, serving, ticket, place, now)
+                else:
+                    self._keep_back(ticket, place, suppressed, now)
+        for child, assignments in orders.items():
+            child.link.send(Order(assignments=assignments.values()))
+
+    def _keep_back(self, ticket: Ticket, place: Place, suppressed: str | None, now: float) -> None:
+        """Settle a delivery that no child will see. It uses no token."""
+        if isinstance(place, Seat):
+            self._planner.release(ticket.lane, place, now, tried=bool(suppressed))
+        if ticket.expires_at <= now:
+            self._settler.add(results.untried(ticket, State.EXPIRED))
+        elif suppressed:
+            self._settler.add(
+                results.untried(ticket, State.SKIPPED, f"the address is suppressed: {suppressed}")
+            )
+        elif isinstance(place, SetAside):
+            self._settler.add(results.set_aside(ticket, place.public_id))
+        elif isinstance(place, Reply):
+            # DNS speaks of a domain and can be wrong for an hour, so it never suppresses an address.
+            cause = Cause.RECIPIENT if place.text.startswith("5.1.") else Cause.REMOTE
+            refusal = results.Refusal(Path("", "", ""), place._replace(step=Step.CONNECT), cause, Fate.FAILED)
+            self._settler.add(results.after(ticket, refusal, (), 0, now), refusal)
+        else:
+            self._settler.add(results.untried(ticket))
+
+
+def _order(orders: _Orders, serving: Sequence[Child], ticket: Ticket, seat: Seat, now: float) -> None:
+    child = serving[0] if len(serving) == 1 else min(serving, key=lambda child: len(child.assigned))
+    child.assigned[ticket.claim] = ticket, seat
+    assignment = orders[child].get((ticket.lane, seat.path))
+    if assignment is None:
+        assignment = Assignment(flow=flow_message(ticket.lane.key.flow(seat.path)), share=len(serving))
+        orders[child][ticket.lane, seat.path] = assignment
+    assignment.deliveries.add(
+        id=ticket.id,
+        claim=ticket.claim,
+        content=ticket.content,
+        recipient=ticket.recipient,
+        variables=ticket.variables,
+        patience=min(PATIENCE, ticket.expires_at - now),
+        aged=ticket.due_at < now - AGED_AFTER,
+    )
+
+
+def _resume_at(claim: Claim, found: list[_Claimed], later: dict[int, float]) -> Cursor | None:
+    if len(found) == len(claim.places):
+        last, _ = found[-1]
+        return last.due_at, last.id + 1
+    return (later[claim.lane.id], 0) if claim.lane.id in later else None

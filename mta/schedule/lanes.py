@@ -1,0 +1,133 @@
+"""Lanes, the order in which they take turns, and what it means to be overdue.
+
+A delivery's turn is its due time or, if later, the last moment at which something that we must
+respect held its lane: a limit, a pause or a resting MX. A broken relay, a missing statd and our own
+slowness are faults, so they hold nothing, and mail behind them becomes overdue.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from ecluse.terms import Class, Flow, Path, Verdict
+
+if TYPE_CHECKING:
+    from mta.routing.resolver import Exchangers
+
+OVERDUE_AFTER = 900.0
+AGED_AFTER = 900.0  # Mail due for this long gets every tenth claim and grant, whatever its rank.
+AGED_SHARE = 10
+
+Cursor = tuple[float, int]  # A place in a lane: due time, then id.
+
+
+def turn(due_at: float, held_until: float | None, now: float) -> float:
+    return max(due_at, min(held_until or 0.0, now))
+
+
+def is_overdue(due_at: float, held_until: float | None, now: float) -> bool:
+    return turn(due_at, held_until, now) < now - OVERDUE_AFTER
+
+
+class LaneKey(NamedTuple):
+    route: str
+    domain: str
+    tenant: str
+    mail_class: Class
+    retry: bool = False
+    public_id: str = ""  # Set when its mail must leave from that one.
+
+    def flow(self, path: Path) -> Flow:
+        return Flow(path, self.domain, self.tenant, self.mail_class, self.retry)
+
+
+class Wait(NamedTuple):
+    """Why a lane cannot move, and until when."""
+
+    reason: Verdict
+    detail: str
+    until: float
+    holds: bool = True  # False for a fault of ours: the lane's turn does not move.
+
+
+class Phase(Enum):
+    ASLEEP = auto()  # Empty, or not yet due.
+    AWAKE = auto()  # In a line, or waiting for a lookup or a claim to come back.
+    SATED = auto()  # It has its share of a window, and wakes when one of its deliveries ends.
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    id: int
+    key: LaneKey
+    cursor: Cursor | None = None  # Nothing waits before this. None: nothing is known to wait.
+    phase: Phase = Phase.ASLEEP
+    lines: list["Line"] = field(default_factory=list)
+    in_flight: int = 0
+    appetite: int = 2  # The size of its next claim: most lanes hold a single delivery.
+    exchangers: "Exchangers | None" = None
+    resolved_at: float = 0.0
+    chosen: str | None = None  # The source that was drawn for its next delivery.
+    wait: Wait | None = None  # The last one recorded in the database.
+
+    def is_aged(self, now: float) -> bool:
+        return self.cursor is not None and self.cursor[0] < now - AGED_AFTER
+
+    def leave_lines(self) -> None:
+        for line in self.lines:
+            line.discard(self)
+        self.lines.clear()
+
+
+class Line:
+    """Lanes that wait for the same thing: by class, never-tried first, then tenants and lanes in turn."""
+
+    __slots__ = ("_ranks", "_served", "_size")
+
+    def __init__(self) -> None:
+        self._ranks: dict[tuple[Class, bool], OrderedDict[str, OrderedDict[Lane, None]]] = {}
+        self._size = 0
+        self._served = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Lane]:
+        return (lane for tenants in self._ranks.values() for lanes in tenants.values() for lane in lanes)
+
+    def add(self, lane: Lane) -> None:
+        if self not in lane.lines:
+            key = lane.key
+            tenants = self._ranks.setdefault((key.mail_class, key.retry), OrderedDict())
+            tenants.setdefault(key.tenant, OrderedDict())[lane] = None
+            lane.lines.append(self)
+            self._size += 1
+
+    def discard(self, lane: Lane) -> None:
+        """For `Lane.leave_lines`, which keeps the other half of the record."""
+        key = lane.key
+        rank = key.mail_class, key.retry
+        tenants = self._ranks[rank]
+        del tenants[key.tenant][lane]
+        self._size -= 1
+        if not tenants[key.tenant]:
+            del tenants[key.tenant]
+            if not tenants:
+                del self._ranks[rank]
+
+    def pop(self, now: float) -> Lane:
+        """Take the lane whose turn it is out of this line, and of any other that it stands in."""
+        first, *lower = sorted(self._ranks)
+        lane = self._head(first)
+        self._served += 1
+        if lower and self._served % AGED_SHARE == 0:
+            aged = [head for head in map(self._head, lower) if head.is_aged(now)]
+            lane = min(aged, key=lambda head: head.cursor or (now, 0), default=lane)
+        self._ranks[lane.key.mail_class, lane.key.retry].move_to_end(lane.key.tenant)
+        lane.leave_lines()
+        return lane
+
+    def _head(self, rank: tuple[Class, bool]) -> Lane:
+        return next(iter(next(iter(self._ranks[rank].values()))))

@@ -1,0 +1,285 @@
+"""Choose, in memory, which lanes to claim from and how much.
+
+A lane with due mail is always in exactly one situation: ready to be looked at, waiting for a lookup,
+in line at full windows or behind barriers, sated, or being claimed. Whatever ends that situation makes
+it ready again. So a round costs what it claims, never what is queued.
+
+Nothing here does I/O or reads a clock. The dispatcher runs the lookups and the claims.
+"""
+
+import heapq
+import itertools
+import math
+import random
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ecluse.terms import Class, Path, Reply, Verdict
+from ecluse.v1.terms_pb2 import Terms
+from mta.routing.resolver import Exchangers
+from mta.schedule.doors import Door, Seat, SetAside, share_out
+from mta.schedule.gates import Window
+from mta.schedule.lanes import Cursor, Lane, LaneKey, Line, Phase, Wait
+from mta.schedule.parking import Barrier
+from mta.schedule.traffic import NotHere, Traffic, UnknownPaths
+
+ROUND = 500  # Deliveries of one class in a claim. Urgent mail may have to wait for one.
+MOST_IN_FLIGHT = 10_000  # Of one class.
+SWEEP_EVERY = 120.0
+TRUST_LOOKUP = 60.0  # Seconds before a lane asks the resolver again.
+
+Place = Seat | SetAside | Reply  # Where a claimed delivery goes. A reply is a final word from DNS.
+
+
+class Claim(NamedTuple):
+    lane: Lane
+    cursor: Cursor
+    places: Sequence[Place]
+
+
+@dataclass(slots=True)
+class _Rank:
+    """The lanes of one class that may be able to move."""
+
+    ready: Line = field(default_factory=Line)
+    opened: OrderedDict[Window, None] = field(default_factory=OrderedDict)
+    in_flight: int = 0
+    looks: int = 0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.ready or self.opened) and self.in_flight < MOST_IN_FLIGHT
+
+    def next(self, now: float) -> tuple[Lane, Window | None] | None:
+        """Lanes that just became ready alternate with those that have waited for a window."""
+        self.looks += 1
+        while self.opened and (self.looks % 2 or not self.ready):
+            window = next(iter(self.opened))
+            if window.line and window.in_flight < window.size(now):
+                self.opened.move_to_end(window)
+                return window.line.pop(now), window
+            del self.opened[window]
+        return (self.ready.pop(now), None) if self.ready else None
+
+
+class Planner:
+    def __init__(
+        self, traffic: Traffic, cached: Callable[[str], Exchangers | None], rng: random.Random
+    ) -> None:
+        self.traffic = traffic
+        self.lanes: dict[int, Lane] = {}
+        self.unresolved = Line()  # The dispatcher looks these up, and calls `resolved`.
+        self.unknown_paths: set[Path] = set()  # It asks statd about these, and calls `learned`.
+        self.notes: dict[int, Wait] = {}  # It records these in the lanes' rows.
+        self._cached = cached
+        self._rng = rng
+        self._ranks = [_Rank() for _ in Class]
+        self._unlearned = Line()
+        self._alarms: list[tuple[float, int]] = []  # When a lane that is asleep will be due.
+
+    # Events
+
+    def wake(self, lane_id: int, key: LaneKey, due_at: float, now: float) -> None:
+        """Mail that is due at that time has been committed to the lane."""
+        lane = self.lanes.get(lane_id) or self.lanes.setdefault(lane_id, Lane(lane_id, key))
+        cursor = (due_at - 1e-6, 0)  # The database rounds to the microsecond.
+        if lane.cursor is None or cursor < lane.cursor:
+            lane.cursor = cursor
+            if lane.phase is Phase.ASLEEP:
+                self._schedule(lane, now)
+
+    def resolved(self, lane: Lane, exchangers: Exchangers, now: float) -> None:
+        lane.exchangers, lane.resolved_at = exchangers, now
+        self._make_ready(lane)
+
+    def learned(self, terms: Iterable[tuple[Path, Terms]]) -> None:
+        for path, told in terms:
+            self.traffic.learn(path, told)
+            self.unknown_paths.discard(path)
+        self._make_all_ready(self._unlearned)
+
+    def claimed(self, claim: Claim, count: int, resume_at: Cursor | None, now: float) -> None:
+        """The first `count` places were filled. `resume_at` is the lane's next mail, if it has any."""
+        lane = claim.lane
+        for place in claim.places[count:]:
+            if isinstance(place, Seat):
+                self.release(lane, place, now, tried=False)
+        lane.appetite = min(ROUND, lane.appetite * 4 if count == len(claim.places) else 2 * count + 2)
+        lane.cursor = min(filter(None, (lane.cursor, resume_at)), default=None)
+        self._schedule(lane, now)
+
+    def release(self, lane: Lane, seat: Seat, now: float, *, tried: bool) -> None:
+        rank, window = self._ranks[lane.key.mail_class], seat.window
+        rank.in_flight -= 1
+        lane.in_flight -= 1
+        window.leave(lane, now, tried=tried)
+        if window.line and window not in rank.opened and window.is_open(now):
+            rank.opened[window] = None
+        if tried and lane.wait and lane.wait.until > now:
+            self._note(lane, Wait(Verdict.DRAINING, "", now))  # What held it ended early.
+        if lane.phase is Phase.SATED:
+            self._make_ready(lane)
+        self._drop_if_empty(lane)
+
+    def limited(self, path: Path, now: float) -> None:
+        """A child is waiting for a slot or a token on this path."""
+        if gate := self.traffic.gate_of(path):
+            was_saturated = gate.is_saturated(now)
+            gate.note_limited(now)
+            if gate.is_saturated(now) and not was_saturated:
+                self._reconsider(gate.windows.values())
+
+    def rules_changed(self, now: float) -> None:
+        self.traffic.rules_changed(now)
+        for gate in self.traffic.gates.values():
+            self._reconsider(gate.windows.values())
+
+    def sweep(self, since: float, now: float) -> None:
+        """Note each lane that is still held, so that its turn moves. The caller then wakes all with mail."""
+        for gate in self.traffic.gates.values():
+            if gate.limited_at > since:
+                busy = Wait(Verdict.DRAINING, gate.budget, gate.limited_at)
+                for window in gate.windows.values():
+                    for lane in itertools.chain(window.lanes, window.line):
+                        self._note(lane, busy)
+        for barrier in self.traffic.parking.barriers.values():
+            for lane in list(barrier.line):
+                self._note(lane, barrier.wait)
+                if barrier.key == lane.key.domain:
+                    self._forget(lane, now)
+        self.traffic.forget(now)
+
+    # A round
+
+    def plan(self, now: float) -> list[Claim]:
+        while self._alarms and self._alarms[0][0] <= now:
+            lane = self.lanes.get(heapq.heappop(self._alarms)[1])
+            if lane and lane.phase is Phase.ASLEEP and lane.cursor and lane.cursor[0] <= now:
+                self._make_ready(lane)
+        for lane in self.traffic.parking.release(now):
+            self._make_ready(lane)
+        claims = []
+        for rank in self._ranks:
+            left = ROUND
+            while left > 0 and rank.has_work and (turn := rank.next(now)):
+                lane, called_by = turn
+                places = self._places(lane, min(left, lane.appetite), called_by, now)
+                left -= len(places) or 1
+                if places:
+                    claims.append(self._claim(lane, places))
+        return claims
+
+    def next_round(self) -> float:
+        """When `plan` will have something to do, if no event comes first."""
+        if any(rank.has_work for rank in self._ranks):
+            return -math.inf
+        return min(self._alarms[0][0] if self._alarms else math.inf, self.traffic.parking.next_release())
+
+    def _places(self, lane: Lane, most: int, called_by: Window | None, now: float) -> Sequence[Place]:
+        """Where the lane's next deliveries can go. If nowhere, the lane is left waiting for the cause."""
+        route = self.traffic.routes.get(lane.key.route)
+        if route and not route.relay:
+            if not self._resolve(lane, now):
+                self.unresolved.add(lane)
+                return ()
+            if lane.exchangers and (failure := lane.exchangers.failure):
+                return self._without_exchangers(lane, failure, most, now)
+        try:
+            doors = self.traffic.doors(lane, most, called_by, now)
+        except UnknownPaths as unknown:
+            self.unknown_paths.update(unknown.paths)
+            self._unlearned.add(lane)
+            return ()
+        except NotHere as not_here:
+            if not_here.problem:
+                self._note(lane, Wait(Verdict.SERVER_ERROR, not_here.problem, now + SWEEP_EVERY, holds=False))
+            self._forget(lane, now)
+            return ()
+        places = share_out(lane, doors, most, self._rng)
+        if not places:
+            self._line_up(lane, doors, now)
+        return places
+
+    def _resolve(self, lane: Lane, now: float) -> bool:
+        if now - lane.resolved_at > TRUST_LOOKUP or not lane.exchangers:
+            lane.exchangers, lane.resolved_at = self._cached(lane.key.domain), now
+        return lane.exchangers is not None
+
+    def _without_exchangers(self, lane: Lane, failure: Reply, most: int, now: float) -> Sequence[Place]:
+        lane.exchangers = None
+        if failure.code >= 500:
+            return [failure] * most
+        domain = lane.key.domain
+        wait = self.traffic.rests.fail(domain, Verdict.SERVER_ERROR, str(failure), now)
+        self._park(lane, [self.traffic.parking.close(domain, wait, now)])
+        return ()
+
+    def _line_up(self, lane: Lane, doors: list[Door], now: float) -> None:
+        for door in doors:
+            for window in door.full:
+                window.line.add(lane)
+                if window.is_open(now):
+                    self._ranks[lane.key.mail_class].opened[window] = None
+        barriers = [barrier for door in doors for barrier in door.barriers]
+        if any(door.sated for door in doors):
+            lane.phase = Phase.SATED
+        elif not lane.lines:
+            self._park(lane, barriers)
+
+    def _park(self, lane: Lane, barriers: list[Barrier]) -> None:
+        for barrier in barriers:
+            barrier.line.add(lane)
+        wait = min((barrier.wait for barrier in barriers), key=lambda wait: wait.until)
+        noted = lane.wait
+        if not noted or noted.reason != wait.reason or abs(noted.until - wait.until) > 1:
+            self._note(lane, wait)
+
+    def _note(self, lane: Lane, wait: Wait) -> None:
+        lane.wait = self.notes[lane.id] = wait
+
+    def _claim(self, lane: Lane, places: Sequence[Place]) -> Claim:
+        for place in places:
+            if isinstance(place, Seat):
+                place.window.enter(lane)
+                lane.in_flight += 1
+                self._ranks[lane.key.mail_class].in_flight += 1
+        assert lane.cursor, "only a lane with mail is ever ready"
+        # Cleared, so that mail which arrives during the claim leaves its own mark.
+        cursor, lane.cursor = lane.cursor, None
+        return Claim(lane, cursor, places)
+
+    # Moves between situations
+
+    def _schedule(self, lane: Lane, now: float) -> None:
+        if lane.cursor and lane.cursor[0] <= now:
+            self._make_ready(lane)
+            return
+        lane.phase = Phase.ASLEEP
+        if lane.cursor:
+            heapq.heappush(self._alarms, (lane.cursor[0], lane.id))
+        self._drop_if_empty(lane)
+
+    def _make_ready(self, lane: Lane) -> None:
+        lane.leave_lines()
+        lane.phase = Phase.AWAKE
+        self._ranks[lane.key.mail_class].ready.add(lane)
+
+    def _make_all_ready(self, line: Line) -> None:
+        for lane in list(line):
+            self._make_ready(lane)
+
+    def _reconsider(self, windows: Iterable[Window]) -> None:
+        for window in windows:
+            self._make_all_ready(window.line)
+
+    def _forget(self, lane: Lane, now: float) -> None:
+        """For a lane that we cannot claim from, and so would never find empty. The next sweep revives it."""
+        lane.leave_lines()
+        lane.cursor = None
+        self._schedule(lane, now)
+
+    def _drop_if_empty(self, lane: Lane) -> None:
+        if lane.phase is Phase.ASLEEP and not lane.cursor and not lane.in_flight:
+            del self.lanes[lane.id]

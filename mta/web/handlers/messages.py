@@ -1,0 +1,66 @@
+"""Submit mail."""
+
+import asyncio
+import hashlib
+import time
+
+import msgspec
+
+from ecluse.terms import EcluseError
+from mta.intake.models import Batch, Message
+from mta.intake.submission import Idempotency, Submission
+from mta.intake.validate import prepare_message
+from mta.web.endpoints import Access, Call, endpoint
+
+MOST_DELIVERIES = 50_000
+SLICE = 100  # Messages that are checked before other requests get a turn.
+
+
+class Queued(msgspec.Struct):
+    id: int
+    to: str
+
+
+class Accepted(msgspec.Struct):
+    deliveries: list[Queued]
+
+
+@endpoint("POST", "/v1/messages", Access.SEND, status=202, large=True)
+async def submit(call: Call, body: Message | Batch) -> Accepted:
+    """Queue one message or an array of them. All are accepted, or none."""
+    messages = body if isinstance(body, list) else [body]
+    if sum(len(message.to) for message in messages) > MOST_DELIVERIES:
+        raise EcluseError(f"a request may have {MOST_DELIVERIES:,} recipients at most; send a campaign")
+    submissions = []
+    for index, message in enumerate(messages):
+        try:
+            submissions.append(_submission(call, message))
+        except EcluseError as error:
+            raise type(error)(f"{error} - at `$[{index}]`") if messages is body else error from None
+        if index % SLICE == SLICE - 1:
+            await asyncio.sleep(0)
+    receipts = await call.services.intake.accept(submissions)
+    return Accepted(
+        [
+            Queued(id_, to)
+            for submission, receipt in zip(submissions, receipts, strict=True)
+            for id_, to in zip(receipt.deliveries, submission.recipients, strict=True)
+        ]
+    )
+
+
+def _submission(call: Call, message: Message) -> Submission:
+    prepared = prepare_message(message, now=time.time(), max_size=call.services.config.mta.max_message_size)
+    submission = call.caller.submission(prepared, tags=message.tags)
+    key = message.idempotency_key
+    if not (key or message.send_at or message.expires_at):
+        return submission
+    return submission._replace(
+        send_at=message.send_at.timestamp() if message.send_at else None,
+        expires_at=message.expires_at.timestamp() if message.expires_at else None,
+        idempotency=Idempotency(key, _digest(message)) if key else None,
+    )
+
+
+def _digest(message: Message) -> bytes:
+    return hashlib.sha256(msgspec.msgpack.encode(message, order="sorted")).digest()

@@ -1,0 +1,75 @@
+"""Turn the mta's assignments into jobs, and load their contents: one statement for many, once for each."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from weakref import WeakValueDictionary
+
+from ecluse.batch import Batcher
+from ecluse.config import Config
+from ecluse.daemon import Outage
+from ecluse.db.connect import Link
+from ecluse.db.queue import SQL, hot_link, insist
+from ecluse.messages import flow_from
+from ecluse.v1.child_pb2 import Assignment
+from mtachild.jobs import Job, Parcel
+
+SMALL = 32 * 1024  # Larger bodies are not loaded ahead: a window of them could fill the memory.
+ANY_SIZE = 2**31 - 1
+
+
+class Inbox:
+    def __init__(self, config: Config, on_jobs: Callable[[list[Job], int], None]) -> None:
+        """`on_jobs` gets the jobs of one flow, and the number of children that share its path."""
+        self._links = hot_link(config), hot_link(config)
+        self._on_jobs = on_jobs
+        self._parcels: WeakValueDictionary[int, Parcel] = WeakValueDictionary()
+        self._outage = Outage("load")
+        self._assignments = Batcher(self._unpack)
+        self._large = Batcher(self._load_large)
+        self.add = self._assignments.add
+
+    async def run(self) -> None:
+        await asyncio.gather(self._assignments.run(), self._large.run())
+
+    def forget(self) -> None:
+        """Load everything anew, as after a change of keys."""
+        self._parcels.clear()
+
+    async def complete(self, parcel: Parcel) -> None:
+        """Load a body that was too large to load ahead."""
+        loaded = asyncio.Event()
+        self._large.add((parcel, loaded))
+        await loaded.wait()
+
+    async def _unpack(self, assignments: list[Assignment]) -> None:
+        now = time.monotonic()
+        new: list[Parcel] = []
+        groups = []
+        for assignment in assignments:
+            flow, jobs = flow_from(assignment.flow), []
+            for one in assignment.deliveries:
+                parcel = self._parcels.get(one.content)
+                if parcel is None:
+                    parcel = self._parcels[one.content] = Parcel(one.content)
+                    new.append(parcel)
+                variables, deadline = one.variables or None, now + one.patience
+                jobs.append(
+                    Job(one.id, one.claim, flow, parcel, one.recipient, variables, deadline, one.aged)
+                )
+            groups.append((jobs, assignment.share))
+        await self._load(self._links[0], new, SMALL)
+        for jobs, share in groups:
+            self._on_jobs(jobs, share)
+
+    async def _load_large(self, wanted: list[tuple[Parcel, asyncio.Event]]) -> None:
+        await self._load(self._links[1], {parcel for parcel, _ in wanted if parcel.body is None}, ANY_SIZE)
+        for _, loaded in wanted:
+            loaded.set()
+
+    async def _load(self, link: Link, parcels: Collection[Parcel], most_bytes: int) -> None:
+        if parcels:
+            by_id = {parcel.id: parcel for parcel in parcels}
+            rows = await insist(lambda: link.fetch(SQL["load"], list(by_id), most_bytes), self._outage)
+            for id_, sender, body in rows:
+                by_id[id_].sender, by_id[id_].body = sender, body

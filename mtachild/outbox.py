@@ -1,0 +1,50 @@
+"""What a child tells its mta. Everything that happens in one turn of the loop goes in one message."""
+
+import asyncio
+from collections.abc import Iterable
+
+from ecluse.frames import Link
+from ecluse.messages import path_message
+from ecluse.terms import Path, Reply
+from ecluse.v1.child_pb2 import News
+from ecluse.v1.terms_pb2 import Hold
+from mtachild.jobs import Job
+
+
+class Outbox:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._ready = False
+        self._pending: News | None = None
+
+    def set_ready(self, ready: bool) -> None:
+        if ready != self._ready:
+            self._ready = ready
+            self._news()
+
+    def delivered(self, jobs: Iterable[Job]) -> None:
+        self._news().delivered.extend(job.claim for job in jobs)
+
+    def abandoned(self, job: Job, reply: Reply, *, reused: bool = False) -> None:
+        self._news().abandoned.add(
+            claim=job.claim, step=reply.step, code=reply.code, text=reply.text, reused=reused
+        )
+
+    def untried(self, jobs: Iterable[Job], hold: Hold | None = None) -> None:
+        if claims := [job.claim for job in jobs]:
+            self._news().untried.add(claims=claims, hold=hold)
+
+    def heartbeat(self, limited: Iterable[Path]) -> None:
+        self._news().limited.extend(map(path_message, limited))
+
+    def flush(self) -> None:
+        if self._pending is not None:
+            self._pending.ready = self._ready
+            self._link.send(self._pending)
+            self._pending = None
+
+    def _news(self) -> News:
+        if self._pending is None:
+            self._pending = News()
+            asyncio.get_running_loop().call_soon(self.flush)
+        return self._pending

@@ -1,0 +1,1 @@
+from tests.support.system import system  # noqa: F401
