@@ -102,9 +102,9 @@ class RecipientList:
         found = []
         for separator in _SEPARATORS:
             for _, last_line, cells in _rows(iter(top), separator, 1):
-                if found and found[-1][1] == separator and any("@" in cell for cell in cells or ()):
-                    break  # The data has begun, and a cell of it may well say "email".
-                names = [_variable_name(cell) for cell in cells or ()]
+                if not cells or any("@" in cell[1:] for cell in cells):
+                    continue  # A row of data may well have a cell that says "email".
+                names = [_variable_name(cell) for cell in cells]
                 if any(name in _EMAIL_COLUMNS for name in names):
                     found.append((last_line, separator, names))
         if found:  # A title may say "Email" too, but it has fewer cells.

@@ -17,7 +17,7 @@ from ecluse.terms import EcluseError
 
 MAX_LOCAL_PART = 64  # Octets; this and the next are from RFC 5321 4.5.3.1.
 MAX_ADDRESS = 254
-MAX_MAILBOX = 600  # Characters, with the display name: it always fits a header line.
+MAX_MAILBOX = 480  # Characters, with the display name: even escaped, it fits a header line.
 
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~\x80-\U0010ffff-]++"
 _LOCAL_PART = re.compile(rf'{_ATOM}(?:\.{_ATOM})*+|"(?:[ !#-\[\]-~]|\\[ -~])++"')

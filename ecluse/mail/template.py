@@ -3,7 +3,7 @@
 Templates come from tenants, so they are not trusted. They see strings and nothing else, can load nothing,
 and run on a ration of fuel that counts steps and bytes. minijinja recurses on the native stack, where an
 overflow would kill the process: so tags are bounded in size and number before it parses them, and
-`namespace`, with which a value can be made to hold itself, is taken away.
+its global functions are taken away, since with `namespace` a value can be made to hold itself.
 """
 
 import re
@@ -24,7 +24,6 @@ FUEL = 50_000
 
 EMAIL, UNSUBSCRIBE_URL = "email", "unsubscribe_url"  # The variables that no list has to supply.
 
-_FUNCTIONS = frozenset({"range", "dict"})
 _OPENING = re.compile(r"\{(?=[{%])")
 _STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' """
 _PLAIN = r"""[^"'{}]"""
@@ -87,7 +86,7 @@ class _CompiledVariant:
         self._environment = minijinja.Environment(
             fuel=FUEL, debug=False, undefined_behavior="strict", keep_trailing_newline=True
         )
-        for function in set(self._environment.globals) - _FUNCTIONS:
+        for function in list(self._environment.globals):
             self._environment.remove_global(function)
         self._keys: dict[str, str] = {}
         self.names: set[str] = set()
@@ -116,7 +115,7 @@ class _CompiledVariant:
             self._environment.add_template(key, source)
         except minijinja.TemplateError as error:
             raise self._explain(field, error) from None
-        self.names |= self._environment.undeclared_variables_in_template(key) - _FUNCTIONS
+        self.names |= self._environment.undeclared_variables_in_template(key)
 
     def _fill(self, field: str, source: str, values: dict[str, str], limit: int) -> str:
         if field not in self._keys:

@@ -13,9 +13,11 @@ _FIELD = re.compile(rb"^(([!-9;-~]++):.*+\n(?:[ \t].*+\n)*+)", re.MULTILINE)
 
 def with_crlf(data: bytes) -> bytes:
     """Turn every lone CR or LF into CRLF (RFC 5321 2.3.8)."""
-    if b"\r" in data:
-        data = data.replace(CRLF, b"\n").replace(b"\r", b"\n")
-    return data.replace(b"\n", CRLF)
+    # Most text has one kind of line end, and looking for one byte is several times faster than for two.
+    uniform = data.replace(b"\r", b"").replace(b"\n", CRLF)
+    if b"\r" not in data or uniform == data:
+        return uniform
+    return data.replace(CRLF, b"\n").replace(b"\r", b"\n").replace(b"\n", CRLF)
 
 
 def find_long_line(data: bytes) -> int:

@@ -7,7 +7,7 @@ import mimetypes
 import re
 from typing import NamedTuple
 
-from ecluse.mail import address, content, headers
+from ecluse.mail import address, content, headers, wire
 from ecluse.mail.address import Mailbox
 from ecluse.mail.template import UNSUBSCRIBE_URL, TemplateError, Templates
 from ecluse.terms import Class, EcluseError
@@ -47,6 +47,8 @@ def prepare_raw(
     sender = "" if sender in ("", "<>") else _mailbox("from", sender, bare_host=True).address
     to = _recipients(recipients)
     cleaned = raw.clean(data, sender, now, received)
+    if len(cleaned.message) > max_size:  # Longer line ends count; the headers that we add do not.
+        _check_size(len(wire.with_crlf(data)), max_size)
     return Prepared(
         sender,
         cleaned.author_domains | {address.domain_of(sender)} if sender else cleaned.author_domains,
