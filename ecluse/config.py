@@ -28,6 +28,7 @@ from ecluse.values import (
     parse_duration,
     parse_host,
     parse_ip,
+    parse_name,
     parse_size,
 )
 from ecluse.yamlfile import parsed_by
@@ -224,7 +225,7 @@ class Route(Struct, frozen=True):
 
 class Dkim(Struct, frozen=True):
     domain: Host
-    selector: Host
+    selector: Annotated[str, parsed_by(parse_name)]
     key_file: Path
 
 

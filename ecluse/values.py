@@ -56,9 +56,14 @@ def parse_ip(text: str) -> str:
 
 
 def parse_host(text: str) -> str:
-    """Return an IP address in its short form, or an ASCII host name in lower case with no final dot."""
+    """Return an IP address in its short form, or a name."""
     if ":" in text or text.replace(".", "").isdigit():
         return parse_ip(text)
+    return parse_name(text)
+
+
+def parse_name(text: str) -> str:
+    """Return DNS labels in lower-case ASCII, with no final dot."""
     name = text.lower().removesuffix(".")
     if not name.isascii():
         import idna  # Slow to load, and seldom needed.

@@ -130,6 +130,10 @@ def test_an_ip_serves_the_domains_included_and_not_excluded(read):
     assert list(filter(config.routes["a"].ips[0].serves, domains)) == domains[:2]
 
 
+def test_a_selector_may_be_all_digits(read):
+    assert read("dkim: [{domain: a.test, selector: 0127, key_file: k}]").dkim[0].selector == "0127"
+
+
 def test_listeners_and_trust(read):
     config = read(
         "tls: {cert_file: c, key_file: k}\n"
