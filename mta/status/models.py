@@ -1,0 +1,160 @@
+"""What the status says, to the HTTP API and through it to every interface."""
+
+from datetime import datetime
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from ecluse.terms import State, Verdict
+
+
+class Level(StrEnum):
+    OK = auto()  # Mail moves, or waits for a limit or for its time. A long queue is no fault.
+    WARNING = auto()  # Someone should look today.
+    CRITICAL = auto()  # Mail that should leave does not.
+
+
+class Health(Struct):
+    level: Level
+    sentence: str
+
+
+class Use(Struct):
+    """How much of one limit is taken."""
+
+    limit: str  # max_connections, per_minute, per_hour, per_day, cold_per_day or warmup.
+    used: int
+    allowed: int
+
+
+class BudgetUse(Struct):
+    label: str
+    kind: str
+    limits: str
+    use: list[Use]
+    binds: bool
+
+
+class Destination(Struct):
+    """A relay, or a route and the provider of its domains' best MX."""
+
+    name: str
+    route: str
+    kind: str  # With `patterns`, what to write in a rule to edit or pause it: mx, relay or domain.
+    patterns: list[str]
+    domains: list[str]  # The few that have the most mail.
+    limits: str
+    waiting: int  # Due, scheduled and in flight.
+    due: int
+    scheduled: int
+    sending: int
+    overdue: int  # Among those that are due.
+    sent_last_minute: int
+    verdict: Verdict
+    drained_at: datetime | None  # When what is due will have left. Null if none is, or nobody can tell.
+    beyond_expiry: bool  # Some of it will expire before its turn.
+    sentence: str
+    binding: str | None  # The label of the budget that sets the pace, or holds the mail.
+    budgets: list[BudgetUse]  # The one that binds, then the provider's, then a few others.
+
+
+class Status(Struct):
+    at: datetime
+    tz: str
+    health: Health
+    statd_leads: bool
+    counts: dict[State, int]
+    due: int
+    scheduled: int
+    overdue: int
+    sent_last_minute: int
+    destinations: list[Destination]  # One page, the worst first.
+    destinations_total: int  # That match the search.
+    next_offset: int | None
+
+
+class Change(Struct):
+    """What an edit of the rules would do to a destination."""
+
+    name: str
+    route: str
+    waiting: int
+    drained_at_before: datetime | None
+    drained_at_after: datetime | None
+    sentence_before: str
+    sentence_after: str
+
+
+class EditImpact(Struct):
+    waiting: int  # The queued mail whose limits the edit changes.
+    destinations: list[Change]  # Those with the most of it.
+    destinations_total: int
+
+
+class MailForecast(Struct):
+    """When mail that is not queued yet would have left, along with what is."""
+
+    drained_at: datetime | None  # Null if nobody can tell for one of its destinations.
+    sentence: str
+    destinations: list[Destination]  # The slowest, as they would stand.
+    destinations_total: int
+
+
+class Throughput(Struct):
+    at: datetime  # The start of the step.
+    delivered: int
+    failed: int
+
+
+class Series(Struct):
+    """An MX as seen from one public id. Connections are those of the last hour."""
+
+    mx: str
+    public_id: str
+    connections_open: int
+    messages_last_hour: int
+    accepted: int
+    refused: int
+    unreachable: int
+
+
+class ChildView(Struct):
+    name: str
+    pid: int
+    ready: bool
+    sending: int
+    slots: int | None = None  # Null if it has no session with statd.
+
+
+class HostView(Struct):
+    name: str
+    started_at: datetime
+    alive: bool
+    public_ids: dict[str, list[str]]  # By route.
+    children: list[ChildView]
+
+
+class Refusal(Struct):
+    delivery: int
+    at: datetime
+    mx: str
+    public_id: str
+    outcome: str
+    reply: str
+
+
+class Refusals(Struct):
+    cause: str
+    count: int  # Among the latest 1,000 refusals of the last 24 hours.
+    latest: list[Refusal]
+
+
+class Overview(Struct):
+    at: datetime
+    statd_leads: bool
+    step: int  # Seconds in each entry of `throughput`.
+    throughput: list[Throughput]  # The last 5 minutes, oldest first, with no gaps.
+    series: list[Series]  # The busiest first.
+    series_total: int
+    hosts: list[HostView]
+    refusals: list[Refusals]  # The commonest cause first.
