@@ -1,0 +1,176 @@
+"""Read and edit the rules. An edit is previewed, then confirmed against the version that was previewed.
+
+Only statd parses and stores rules. The mta adds what statd cannot know: the queue, and each host's routes.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ecluse.v1 import admin_pb2 as admin
+from mta.status.models import EditImpact
+from mta.web.endpoints import Access, Call, endpoint
+
+Fields = Annotated[dict[str, Any], Meta(description="A rule, with the keys of a limits file.")]
+Line = Annotated[str, Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+
+
+class _Edit(Struct, tag_field="action", tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Set(_Edit):
+    """Lay these fields over the rule for the same mail, or add the rule. Null unsets a field."""
+
+    rule: Fields
+
+
+class Remove(_Edit):
+    rule: Fields
+
+
+class Apply(_Edit):
+    """Replace all the written rules with those of a limits file."""
+
+    file_base64: bytes
+    name: Line = "the file"
+
+
+class Undo(_Edit):
+    pass
+
+
+class Pause(_Edit):
+    rule: Fields
+    seconds: float | None = None  # Null: until it is resumed.
+
+
+class Resume(_Edit):
+    rule: Fields
+
+
+Edit = Set | Remove | Apply | Undo | Pause | Resume
+
+
+class Proposal(Struct, forbid_unknown_fields=True):
+    edit: Edit
+    tz: str | None = None
+
+
+class Preview(Struct):
+    version: int  # Of the rules that it was made against. The confirmation repeats it.
+    changes: list[str]  # Empty if the edit would change nothing.
+    also_binding: list[str]
+    warnings: list[str]
+    impact: EditImpact
+
+
+class Confirmation(Struct, forbid_unknown_fields=True):
+    edit: Edit
+    version: Annotated[int, Meta(ge=0, lt=2**63)]
+    by: Line = ""  # Who or what the client says is acting. History shows it beside the token's name.
+
+
+class Edited(Struct):
+    version: int
+    changes: list[str]
+
+
+class Rule(Struct):
+    kind: str
+    label: str
+    words: str
+    rule: Fields
+
+
+class Rules(Struct):
+    version: int
+    written: list[Rule]
+    shipped: list[Rule]
+    export: str  # The written rules, as a limits file.
+
+
+class Revision(Struct):
+    version: int
+    at: datetime
+    author: str
+    action: str
+    changes: list[str]
+
+
+class History(Struct):
+    revisions: list[Revision]  # The newest first.
+
+
+class HistoryQuery(Struct, forbid_unknown_fields=True):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
+@endpoint("GET", "/v1/limits", Access.OVERSEE)
+async def list_rules(call: Call) -> Rules:
+    """The rules that operators wrote, also as a file, and those that are shipped."""
+    rules = await call.services.coordinator.link.rules()
+    return Rules(rules.version, _rules(rules.written), _rules(rules.shipped), rules.export)
+
+
+@endpoint("GET", "/v1/limits/history", Access.OVERSEE)
+async def rule_history(call: Call, query: HistoryQuery) -> History:
+    """Who changed the rules, when and how."""
+    history = await call.services.coordinator.link.history(query.limit)
+    return History(
+        [
+            Revision(one.version, datetime.fromtimestamp(one.at, UTC), one.author, one.action, [*one.changes])
+            for one in history.revisions
+        ]
+    )
+
+
+@endpoint("POST", "/v1/limits/preview", Access.OVERSEE)
+async def preview_edit(call: Call, body: Proposal) -> Preview:
+    """What an edit would do to the rules and to the queued mail. It changes nothing."""
+    edit = _message(body.edit)
+    reply = await call.services.coordinator.link.edit(admin.EditRequest(edit=edit))
+    return Preview(
+        reply.base_version,
+        list(reply.changes),
+        list(reply.also_binding),
+        [*reply.warnings],
+        await call.services.board.preview_edit(edit, body.tz),
+    )
+
+
+@endpoint("POST", "/v1/limits/confirm", Access.ADMIN)
+async def confirm_edit(call: Call, body: Confirmation) -> Edited:
+    """Make an edit that was previewed. It fails with 409 if the rules have changed since."""
+    author = f"{call.caller.name} ({body.by})" if body.by else call.caller.name
+    reply = await call.services.coordinator.link.edit(
+        admin.EditRequest(edit=_message(body.edit), commit=True, base_version=body.version, author=author)
+    )
+    return Edited(reply.version, list(reply.changes))
+
+
+def _message(edit: Edit) -> admin.Edit:
+    match edit:
+        case Set(rule):
+            return admin.Edit(set=_text(rule))
+        case Remove(rule):
+            return admin.Edit(remove=_text(rule))
+        case Apply(content, name):
+            return admin.Edit(apply=admin.File(name=name, content=content))
+        case Undo():
+            return admin.Edit(undo=admin.Nothing())
+        case Pause(rule, seconds):
+            return admin.Edit(pause=admin.Pause(target=_text(rule), seconds=seconds))
+        case Resume(rule):
+            return admin.Edit(resume=_text(rule))
+
+
+def _text(rule: Fields) -> str:
+    return msgspec.json.encode(rule).decode()
+
+
+def _rules(texts: Iterable[admin.RuleText]) -> list[Rule]:
+    return [Rule(text.kind, text.label, text.words, msgspec.json.decode(text.json)) for text in texts]
