@@ -185,15 +185,12 @@ class Hello(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HOST_FIELD_NUMBER: _builtins.int
-    RUN_FIELD_NUMBER: _builtins.int
     CHILD_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     """The mta. Hosts take turns, and no two may bear the same name."""
-    run: _builtins.str
-    """Changes each time the mta starts."""
     child: _builtins.str
-    """Names one process, among all those that any host ever started."""
+    """Names one process, among all those that this host ever started."""
     @_builtins.property
     def slots(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldSlot]:
         """Connections of earlier sessions that are not closed yet."""
@@ -202,13 +199,12 @@ class Hello(_message.Message):
         self,
         *,
         host: _builtins.str = ...,
-        run: _builtins.str = ...,
         child: _builtins.str = ...,
         slots: _abc.Iterable[Global___HeldSlot] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "host", b"host", "run", b"run", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "host", b"host", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -511,21 +507,50 @@ class PathReport(_message.Message):
     ACCEPTED_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
     UNREACHABLE_FIELD_NUMBER: _builtins.int
-    AGES_FIELD_NUMBER: _builtins.int
-    COUNTS_FIELD_NUMBER: _builtins.int
-    messages: _builtins.int
-    """Totals since the child first used the path."""
-    accepted: _builtins.int
-    refused: _builtins.int
-    unreachable: _builtins.int
     @_builtins.property
     def path(self) -> _terms_pb2.Path:
         """Without the source, the HELO name and the TLS policy."""
 
     @_builtins.property
+    def messages(self) -> Global___Counts:
+        """Transactions, then connections."""
+
+    @_builtins.property
+    def accepted(self) -> Global___Counts: ...
+    @_builtins.property
+    def refused(self) -> Global___Counts: ...
+    @_builtins.property
+    def unreachable(self) -> Global___Counts: ...
+    def __init__(
+        self,
+        *,
+        path: _terms_pb2.Path | None = ...,
+        messages: Global___Counts | None = ...,
+        accepted: Global___Counts | None = ...,
+        refused: Global___Counts | None = ...,
+        unreachable: Global___Counts | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "messages", b"messages", "path", b"path", "refused", b"refused", "unreachable", b"unreachable"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "messages", b"messages", "path", b"path", "refused", b"refused", "unreachable", b"unreachable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathReport: _TypeAlias = PathReport  # noqa: Y015
+
+@_typing.final
+class Counts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    AGES_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    """Since the child began to count for this path."""
+    @_builtins.property
     def ages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The last hour's messages, a minute at a time and oldest first: seconds since the minute's last one,
-        and how many there were.
+        """The last hour, a minute at a time and oldest first: seconds since the minute's last event, and how
+        many there were.
         """
 
     @_builtins.property
@@ -533,18 +558,14 @@ class PathReport(_message.Message):
     def __init__(
         self,
         *,
-        path: _terms_pb2.Path | None = ...,
-        messages: _builtins.int = ...,
-        accepted: _builtins.int = ...,
-        refused: _builtins.int = ...,
-        unreachable: _builtins.int = ...,
+        total: _builtins.int = ...,
         ages: _abc.Iterable[_builtins.float] | None = ...,
         counts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["path", b"path"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "ages", b"ages", "counts", b"counts", "messages", b"messages", "path", b"path", "refused", b"refused", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ages", b"ages", "counts", b"counts", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PathReport: _TypeAlias = PathReport  # noqa: Y015
+Global___Counts: _TypeAlias = Counts  # noqa: Y015
