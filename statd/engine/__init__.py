@@ -1,1 +1,1 @@
-"""Who gets a slot or a token, and when. No I/O and no clock."""
+"""statd's decisions, with no I/O and no clock. core.Engine is the way in."""

@@ -1,0 +1,317 @@
+"""A budget: the live counters of a rule for one key. Every kind of rule uses this one mechanism.
+
+A token needs, in each budget that its message matches:
+1. no pause, rest or stop;
+2. a token in the bucket of the pace;
+3. room under each cap. The sliding minute, at the pace plus one bucket, is one of them.
+
+A cap that is spread over time gives a pace. If a token then comes less often than every 10 s, the
+spread has a bucket of its own, which transactional mail does not wait for.
+"""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
+
+import msgspec
+
+from ecluse.limits.bucket import ROUNDING, Bucket
+from ecluse.limits.spec import BudgetKey, Kind, Limits
+from ecluse.limits.warmup import Climb
+from ecluse.limits.window import Cell, Span, Tally
+from ecluse.terms import Class, Verdict
+
+BURST = 10.0  # Seconds of pace that a bucket holds.
+SLOWED_BURST = 0.1  # A provider that complains may be counting by the second.
+UNLIMITED = 1 << 40
+
+_REASONS = {Span.MINUTE: Verdict.DRAINING, Span.HOUR: Verdict.HOURLY_CAP, Span.DAY: Verdict.DAILY_CAP}
+_TRANSACTIONAL, _COLD = Class.TRANSACTIONAL, Class.COLD  # Looking a member up is slow.
+
+
+class Condition(msgspec.Struct):
+    """What the provider's replies have done to a budget. statd.engine.slowdown decides it."""
+
+    slowed_rate: float | None = None  # Tokens a second.
+    slowed_connections: int | None = None
+    throttled_at: float = -inf
+    resting_until: float = -inf
+    stopped: Verdict | None = None  # Until a probe gets through.
+    stopped_until: float = -inf  # The time of the next probe.
+    probe_every: float = 0.0
+    probing: bool = False
+
+
+class Counters(msgspec.Struct):
+    """A budget without its limits, as plain data."""
+
+    now: float
+    cells: list[Cell]
+    cold_cells: list[Cell]
+    inherited_at: float
+    pace_level: float
+    spread_level: float
+    condition: Condition
+    climb: Climb | None
+    lift: int
+    connections: int
+
+
+class Cap(NamedTuple):
+    span: Span
+    most: int
+    tally: Tally
+
+
+class Budget:
+    __slots__ = (
+        *("_caps", "_closed_until", "_pace", "_spread", "_spread_from", "climb", "cold", "condition"),
+        *("connections", "key", "lift", "limits", "rate", "tally"),
+    )
+
+    def __init__(self, key: BudgetKey, tally: Tally | None = None, cold: Tally | None = None) -> None:
+        """A budget that binds nothing until `revise` gives it limits."""
+        self.key = key
+        self.limits = Limits()
+        self.tally = tally or Tally()
+        self.cold = cold or (Tally() if key.kind is Kind.TENANT else None)
+        self.condition = Condition()
+        self.climb: Climb | None = None
+        self.lift = 0  # The warm-up step to which a trusted tenant's ceiling rises.
+        self.connections = 0
+        self.rate: float | None = None  # The pace of the rules, in tokens a second.
+        self._pace: Bucket | None = None
+        self._spread: Bucket | None = None
+        self._caps: tuple[tuple[Cap, ...], ...] = ((),) * len(Class)
+        self._closed_until = self._spread_from = -inf
+
+    def revise(self, limits: Limits, now: float, empty_at: float = -inf, debt: int = 0) -> None:
+        """Apply limits, and whatever else has changed: the condition, the lift, an inheritance.
+
+        The counters stay. A new bucket has what it earned since `empty_at`, less `debt`, which is
+        forgiven as far as it would keep the first token back for over a minute.
+        """
+        self._fill(now)
+        self.limits = limits
+        if limits.warmup and not (self.climb and self.climb.starts_at == limits.warmup.starts_at):
+            self.climb = Climb.begin(limits.warmup)
+        spreads = self._spreads()
+        paces = [rate for rate in spreads if rate * BURST >= 1]
+        pace = min([*paces, limits.per_minute / 60 if limits.per_minute else inf])
+        spread = min((rate for rate in spreads if rate * BURST < 1), default=inf)
+        self.rate = min(pace, spread) if min(pace, spread) < inf else None
+        self._set_pace(pace, now, empty_at, debt)
+        self._set_spread(spread, now)
+        self._caps = self._caps_by_class(pace, spread)
+        starts_at = limits.warmup.starts_at if limits.warmup else -inf
+        self._closed_until = max(limits.paused_until, starts_at, self.condition.resting_until)
+
+    def cap(self, span: Span) -> int | None:
+        """The hourly or daily cap in force, with its reserve."""
+        limits = self.limits
+        if span is Span.HOUR:
+            return limits.per_hour
+        own = max(limits.per_day, self.lift) if limits.per_day and limits.trusted else limits.per_day
+        return min(filter(None, (own, self.warmup_quota)), default=None)
+
+    @property
+    def warmup_quota(self) -> int | None:
+        return self.climb.quota(self.limits.warmup) if self.climb and self.limits.warmup else None
+
+    @property
+    def max_connections(self) -> int:
+        return min(self.limits.max_connections or UNLIMITED, self.condition.slowed_connections or UNLIMITED)
+
+    @property
+    def overflow(self) -> int:
+        """What the tokens that are out could add to a burst, beyond one bucket."""
+        return self._pace.overflow(self.tally.out) if self._pace and self.rate else 0
+
+    def used(self, span: Span, now: float) -> int:
+        return self.tally.used(span, now)
+
+    def turn_day(self, now: float) -> None:
+        if self.climb and self.limits.warmup and now >= self.climb.day_ends:
+            self.climb.end_day(self.limits.warmup, now)
+            self.revise(self.limits, now)
+
+    def room(self, now: float, mail_class: Class) -> int:
+        """How many tokens to grant at most. Near a cap they go a few at a time, so that none lie idle."""
+        if now < self._closed_until:
+            return 0
+        room = self._pace.fill(now, self.tally.out) if self._pace else UNLIMITED
+        if self._spread and mail_class is not _TRANSACTIONAL:
+            room = min(room, self._spread.fill(now, 0) if now >= self._spread_from else 0)
+        for span, most, tally in self._caps[mail_class]:
+            left = (most - tally.used(span, now) + 3) // 4
+            if left < room:
+                room = max(left, 0)
+        if self.condition.stopped:
+            return min(room, 1) if now >= self.condition.stopped_until else 0
+        return room
+
+    def wait(self, now: float, mail_class: Class) -> tuple[float, Verdict]:
+        """Seconds until the next token, and the reason that lasts longest."""
+        condition = self.condition
+        waits = [
+            (0.0, Verdict.DRAINING),
+            (self.limits.paused_until - now, Verdict.PAUSED),
+            (condition.resting_until - now, Verdict.SLOWED_BY_PROVIDER),
+            *((tally.wait(span, most, now), _REASONS[span]) for span, most, tally in self._caps[mail_class]),
+        ]
+        if self.limits.warmup:
+            waits.append((self.limits.warmup.starts_at - now, Verdict.DAILY_CAP))
+        if condition.stopped:
+            waits.append((condition.stopped_until - now, condition.stopped))
+        if self._pace:
+            reason = Verdict.SLOWED_BY_PROVIDER if condition.slowed_rate else Verdict.DRAINING
+            waits.append((self._pace.wait(now, self.tally.out), reason))
+        if self._spread and mail_class is not _TRANSACTIONAL:
+            waits.append((max(self._spread.wait(now, 0), self._spread_from - now), Verdict.DRAINING))
+        return max(waits, key=lambda wait: wait[0])
+
+    def charge(self, now: float, mail_class: Class, tokens: int) -> None:
+        """Give out tokens. The caller has seen that every budget of the message has room for them."""
+        self._fill(now)
+        self._take(mail_class, tokens)
+        if self.condition.stopped:
+            self.condition.probing = True
+            self.condition.stopped_until = now + self.condition.probe_every
+
+    def carry(self, mail_class: Class, tokens: int) -> None:
+        """Count as out tokens that the pace has no more to do with."""
+        self.tally.out += tokens
+        if mail_class is _COLD and self.cold:
+            self.cold.out += tokens
+
+    def settle(self, now: float, mail_class: Class, spent: int, unused: int = 0) -> None:
+        self._fill(now)
+        self.carry(mail_class, -spent - unused)
+        if spent:
+            self._spend(now, mail_class, spent)
+        if unused and self._pace:
+            self._pace.fill(now, self.tally.out, unused)
+        if unused and self._spread and mail_class is not _TRANSACTIONAL:
+            self._spread.fill(now, 0, unused)
+
+    def empty_bucket(self) -> None:
+        for bucket in filter(None, (self._pace, self._spread)):
+            bucket.level = min(bucket.level, 0.0)
+
+    def export(self, now: float) -> bytes:
+        """Plain data for `rebuild`, in which the tokens that are out have been spent."""
+
+        def cells(tally: Tally | None) -> list[Cell]:
+            return [*tally.cells(Span.DAY, now), (now, tally.out)] if tally else []
+
+        self._fill(now)
+        pace, spread = (bucket.level if bucket else inf for bucket in (self._pace, self._spread))
+        use = (now, cells(self.tally), cells(self.cold), self.tally.inherited_at, pace, spread)
+        return msgspec.msgpack.encode(Counters(*use, self.condition, self.climb, self.lift, self.connections))
+
+    @classmethod
+    def rebuild(cls, key: BudgetKey, limits: Limits, exported: bytes) -> "Budget":
+        """The limits may be others than at the export: this is how an edit is previewed."""
+        counters = msgspec.msgpack.decode(exported, type=Counters)
+        budget = cls(key)
+        for tally, cells in ((budget.tally, counters.cells), (budget.cold, counters.cold_cells)):
+            for date, count in cells:
+                if tally and count:
+                    tally.spend(date, count)
+        budget.tally.inherited_at = counters.inherited_at
+        budget.condition, budget.climb = counters.condition, counters.climb
+        budget.lift, budget.connections = counters.lift, counters.connections
+        budget.revise(limits, counters.now)
+        for bucket, level in ((budget._pace, counters.pace_level), (budget._spread, counters.spread_level)):
+            if bucket:
+                bucket.level = min(bucket.level, level)
+        return budget
+
+    def _spreads(self) -> list[float]:
+        limits, quota = self.limits, self.warmup_quota
+        hourly = [limits.per_hour / Span.HOUR] if limits.per_hour and not limits.per_minute else []
+        return hourly + ([quota / Span.DAY] if quota else [])
+
+    def _set_pace(self, rate: float, now: float, empty_at: float, debt: int) -> None:
+        capacity = max(1.0, rate * BURST)
+        if (slowed := self.condition.slowed_rate) and slowed < rate:
+            rate, capacity = slowed, 1 + slowed * SLOWED_BURST
+        if rate == inf:
+            self._pace = None
+        elif self._pace:
+            self._pace = Bucket(rate, capacity, self._pace.level, now)
+        else:
+            owed = min(debt, max(0.0, rate * Span.MINUTE - 1))
+            self._pace = Bucket(rate, capacity, (now - empty_at) * rate - owed, now)
+
+    def _set_spread(self, rate: float, now: float) -> None:
+        """A spread comes from a cap, whose history survives a restart. So its bucket need not start empty."""
+        level = self._spread.level if self._spread else 1.0
+        self._spread = Bucket(rate, 1.0, level, now) if rate < inf else None
+        self._spread_from = self.tally.inherited_at + max(1 / rate, Span.MINUTE)
+
+    def _caps_by_class(self, pace: float, spread: float) -> tuple[tuple[Cap, ...], ...]:
+        def minute(rate: float) -> list[Cap]:
+            if rate == inf:
+                return []
+            return [Cap(Span.MINUTE, int(rate * Span.MINUTE + max(1, rate * BURST) + ROUNDING), self.tally)]
+
+        limits = self.limits
+        first, others = minute(pace), minute(min(pace, spread))
+        for span in (Span.HOUR, Span.DAY):
+            if cap := self.cap(span):
+                even = cap / span in self._spreads() and cap / span * BURST >= 1
+                reserve = 0 if even else min(int(cap * limits.reserve + 0.5), cap - 1)
+                others.append(Cap(span, cap - reserve, self.tally))
+                if self.key.kind is not Kind.RELAY:
+                    first.append(Cap(span, cap, self.tally))
+        cold = [Cap(Span.DAY, limits.cold_per_day, self.cold)] if limits.cold_per_day and self.cold else []
+        usual = tuple(others)
+        return tuple(first), usual, usual, usual + tuple(cold)
+
+    def _fill(self, now: float) -> None:
+        if self._pace:
+            self._pace.fill(now, self.tally.out)
+        if self._spread:
+            self._spread.fill(now, 0)
+
+    def _take(self, mail_class: Class, tokens: int) -> None:
+        self.carry(mail_class, tokens)
+        if self._pace:
+            self._pace.level -= tokens
+        if self._spread:
+            self._spread.level = max(0.0, self._spread.level - tokens)
+
+    def _spend(self, now: float, mail_class: Class, tokens: int) -> None:
+        self.tally.spend(now, tokens)
+        if mail_class is _COLD and self.cold:
+            self.cold.spend(now, tokens)
+        if self.climb:
+            self.climb.used += tokens
+
+    def _stride(self, mail_class: Class, start: float, end: float) -> int:
+        self.turn_day(start)
+        start = max(start, self._closed_until, self.condition.stopped_until)
+        if start >= end:
+            return 0
+        rooms = [most - t.used(span, end) for span, most, t in self._caps[mail_class] if span > Span.MINUTE]
+        if self._pace:
+            rooms.append(self._pace.stride(start, end))
+        if self._spread and mail_class is not _TRANSACTIONAL:
+            rooms.append(self._spread.stride(start, end) if end >= self._spread_from else 0)
+        return max(0, min(rooms, default=UNLIMITED))
+
+
+def send_during(budgets: Sequence[Budget], mail_class: Class, wanted: int, start: float, end: float) -> int:
+    """For a forecast: spend as many of the wanted tokens as all the budgets allow in a period.
+
+    Periods come in order, and several calls may share one. A period should divide the shortest cap's
+    span. A stopped budget is taken to pass its next probe.
+    """
+    tokens = min([wanted, *(budget._stride(mail_class, start, end) for budget in budgets)])
+    if tokens:
+        for budget in budgets:
+            budget._take(mail_class, tokens)
+            budget.carry(mail_class, -tokens)
+            budget._spend(end, mail_class, tokens)
+    return tokens

@@ -1,0 +1,213 @@
+"""The budgets that are in use, each with the asks that wait for it and the slots that it has out.
+
+A gate is made when a path or a flow first matches it, and dropped once its counters can bind nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ecluse.limits.budget import UNLIMITED, Budget
+from ecluse.limits.spec import BudgetKey, Kind
+from ecluse.limits.warmup import Climb
+from ecluse.limits.window import Span
+from ecluse.terms import Class
+from statd.engine.agenda import Agenda
+from statd.engine.ledger import COLD, OVERFLOW, Account, Ledger
+from statd.engine.slowdown import Slowdown
+from statd.engine.statistics import Statistics
+from statd.engine.waitlist import WaitList
+from statd.rules.match import Bound
+
+if TYPE_CHECKING:
+    from statd.engine.sessions import Slot
+
+_COLD = Class.COLD
+
+
+class Slots:
+    """The connections under a budget."""
+
+    def __init__(self) -> None:
+        self.waiting = WaitList()
+        self.kept: dict[Slot, None] = {}  # Not recalled; oldest first.
+        self.unwarned: dict[Slot, None] = {}  # Not told that they are wanted.
+        self.recalled: dict[Slot, float] = {}  # And when.
+        self.accepted = 0
+
+
+class Gate:
+    __slots__ = (
+        *("account", "budget", "cap", "cold_account", "earmarks", "lifts", "name", "overflow_account"),
+        *("revision", "slots", "slowdown", "users", "waiting"),
+    )
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.name = str(budget.key)
+        self.users = 0
+        self.waiting = WaitList()  # For tokens.
+        self.earmarks = 0
+        self.revision = 0  # Grows when the budget tightens, which voids its earmarks.
+        self.slots = Slots() if budget.key.kind in (Kind.MX, Kind.RELAY) else None
+        self.slowdown = Slowdown(budget) if self.slots else None
+        self.cap = UNLIMITED  # The smallest, which bounds the ledger's blocks.
+        self.account: Account | None = None
+        self.cold_account: Account | None = None
+        self.overflow_account: Account | None = None
+        self.lifts: dict[Gate, None] | None = None  # The trusted tenants that use this warming public id.
+
+
+class Gates:
+    def __init__(
+        self,
+        agenda: Agenda,
+        ledger: Ledger,
+        statistics: Statistics,
+        warmups: Iterable[tuple[str, bytes]],
+        now: float,
+    ) -> None:
+        self._agenda = agenda
+        self._ledger = ledger
+        self._statistics = statistics
+        self._leading_since = now
+        self._climbs = dict(warmups)  # As last stored.
+        self._gates: dict[BudgetKey, Gate] = {}
+
+    def __len__(self) -> int:
+        return len(self._gates)
+
+    def find(self, key: BudgetKey) -> Gate | None:
+        return self._gates.get(key)
+
+    def acquire(self, bound: Bound, now: float) -> Gate:
+        gate = self._gates.get(bound.key)
+        if gate is None:
+            gate = self._gates[bound.key] = Gate(self._new_budget(bound, now))
+        elif gate.budget.limits is not bound.limits and gate.budget.limits != bound.limits:
+            gate.budget.revise(bound.limits, now)
+            gate.revision += 1
+        if bound.limits.warmup:
+            self._turn_day(gate, now)
+        gate.users += 1
+        return gate
+
+    def release(self, gates: Iterable[Gate], now: float) -> None:
+        for gate in gates:
+            gate.users -= 1
+            if not gate.users:
+                self._agenda.plan(now + Span.HOUR, self._evict, gate)
+
+    def prepare(self, gates: tuple[Gate, ...], now: float) -> None:
+        """Make the gates of a flow ready to grant. The children's reports must be in."""
+        for gate in gates:
+            budget = gate.budget
+            if budget.limits.trusted:
+                self._lift(gate, gates, now)
+            hourly, daily = budget.cap(Span.HOUR), budget.cap(Span.DAY)
+            gate.cap = min(hourly or UNLIMITED, daily or UNLIMITED)
+            if not gate.account and (hourly or daily or self._ledger.inherited(gate.name)):
+                self._open_account(gate, now)
+            if not gate.cold_account and budget.cold and budget.limits.cold_per_day:
+                gate.cold_account = self._ledger.open(gate.name + COLD, budget.cold, now)
+
+    def cover(self, gates: Iterable[Gate], mail_class: Class, now: float) -> int:
+        """Return the number of the ledger's write for which a grant must wait, or 0."""
+        ledger, write = self._ledger, 0
+        for gate in gates:
+            budget = gate.budget
+            if gate.account:
+                write = max(write, ledger.cover(gate.account, budget.tally, gate.cap, now))
+            if mail_class is _COLD and gate.cold_account and budget.cold:
+                share = budget.limits.cold_per_day or 0
+                write = max(write, ledger.cover(gate.cold_account, budget.cold, share, now))
+            if budget.rate and budget.overflow:
+                gate.overflow_account = gate.overflow_account or Account(gate.name + OVERFLOW)
+                write = max(write, ledger.cover_overflow(gate.overflow_account, budget, now))
+        return write
+
+    def keep_climb(self, gate: Gate, now: float) -> None:
+        """Store a warm-up's progress if it matters: a day's use only once it has earned its step."""
+        climb, warmup = gate.budget.climb, gate.budget.limits.warmup
+        if climb and warmup:
+            kept = msgspec.structs.replace(climb, used=climb.quota(warmup) * climb.has_earned_a_step(warmup))
+            state = msgspec.msgpack.encode(kept)
+            if state != self._climbs.get(gate.name):
+                self._climbs[gate.name] = state
+                self._ledger.keep_warmup(gate.name, state, now)
+
+    def counters(self, bound: Bound, now: float) -> bytes:
+        gate = self._gates.get(bound.key)
+        if gate and (gate.account or not (bound.limits.per_hour or bound.limits.per_day)):
+            return gate.budget.export(now)
+        # As it would be at its first grant under a cap.
+        exported = (gate.budget if gate else self._new_budget(bound, now)).export(now)
+        budget = Budget.rebuild(bound.key, bound.limits, exported)
+        self._start_from_statistics(budget, now)
+        return budget.export(now)
+
+    def _new_budget(self, bound: Bound, now: float) -> Budget:
+        name, ledger = str(bound.key), self._ledger
+        budget = Budget(bound.key, ledger.inherited(name), ledger.inherited(name + COLD))
+        if name in self._climbs:
+            budget.climb = climb = msgspec.msgpack.decode(self._climbs[name], type=Climb)
+            cells = budget.tally.cells(Span.DAY, now)
+            today = sum(count for date, count in cells if 0 < climb.day_ends - date <= Span.DAY)
+            climb.used = max(climb.used, today)
+        budget.revise(bound.limits, now, self._leading_since, ledger.debt(name))
+        budget.turn_day(now)
+        return budget
+
+    def _open_account(self, gate: Gate, now: float) -> None:
+        self._start_from_statistics(gate.budget, now)
+        gate.account = self._ledger.open(gate.name, gate.budget.tally, now)
+
+    def _start_from_statistics(self, budget: Budget, now: float) -> None:
+        if self._ledger.inherited(str(budget.key)):
+            return
+        if cells := self._statistics.unknown_to(
+            budget.key, budget.used(Span.HOUR, now) - budget.tally.out, now
+        ):
+            for date, count in cells:
+                budget.tally.inherit(date, count)
+            budget.revise(budget.limits, now)
+
+    def _lift(self, tenant: Gate, gates: Iterable[Gate], now: float) -> None:
+        for gate in gates:
+            if gate.budget.limits.warmup:
+                gate.lifts = gate.lifts or {}
+                gate.lifts[tenant] = None
+                _raise_ceiling(tenant, gate, now)
+
+    def _turn_day(self, gate: Gate, now: float) -> None:
+        budget = gate.budget
+        if budget.climb and budget.limits.warmup:
+            budget.turn_day(now)
+            self.keep_climb(gate, now)
+            for tenant in gate.lifts or ():
+                _raise_ceiling(tenant, gate, now)
+            self._agenda.plan(budget.climb.day_ends, self._turn_day, gate)
+
+    def _evict(self, gate: Gate, now: float) -> None:
+        budget = gate.budget
+        if gate.users or budget.limits.warmup:
+            return
+        span = Span.DAY if budget.cap(Span.DAY) or budget.limits.cold_per_day else Span.HOUR
+        condition = budget.condition
+        until = max(budget.tally.latest + span, condition.resting_until, condition.stopped_until + Span.HOUR)
+        if gate.slowdown and gate.slowdown.is_slowed:
+            until = max(until, now + Span.HOUR)
+        if now < until:
+            self._agenda.plan(until, self._evict, gate)
+        else:
+            del self._gates[budget.key]
+
+
+def _raise_ceiling(tenant: Gate, public_id: Gate, now: float) -> None:
+    quota, warmup = public_id.budget.warmup_quota, public_id.budget.limits.warmup
+    if quota and warmup and now >= warmup.starts_at and quota > tenant.budget.lift:
+        tenant.budget.lift = quota
+        tenant.budget.revise(tenant.budget.limits, now)

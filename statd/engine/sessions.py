@@ -1,0 +1,88 @@
+"""What statd knows of a child: the paths and flows that it uses, what it holds and what it asks for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import TYPE_CHECKING
+
+from ecluse.terms import Class, Flow, Path
+from ecluse.v1.stat_pb2 import ToChild
+from ecluse.v1.terms_pb2 import Terms
+
+if TYPE_CHECKING:
+    from statd.engine.gates import Gate
+    from statd.engine.statistics import Site
+    from statd.engine.waitlist import WaitList
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    host: str
+    child: str
+    connected: bool = True
+    leased_until: float = -inf
+    lost_at: float = inf  # A lost session has nothing left but slots.
+    paths: dict[int, PathInUse] = field(default_factory=dict)
+    flows: dict[int, FlowInUse] = field(default_factory=dict)
+    asks: dict[int, Ask] = field(default_factory=dict)
+    slots: dict[int, Slot] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class PathInUse:
+    id: int
+    session: Session
+    path: Path
+    site: Site
+    gates: tuple[Gate, ...] = ()  # The first stands for the provider or the relay.
+    terms: Terms | None = None
+    matched_at: float = -inf
+    slots: dict[Slot, None] = field(default_factory=dict)
+    flows: dict[FlowInUse, None] = field(default_factory=dict)
+    forgotten: bool = False  # By the child. It stays here until what it holds is back.
+
+
+@dataclass(slots=True, eq=False)
+class FlowInUse:
+    id: int
+    session: Session
+    path: PathInUse
+    flow: Flow
+    mail_class: Class
+    gates: tuple[Gate, ...] = ()  # Found at its first ask.
+    out: int = 0
+    forgotten: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    id: int
+    path: PathInUse
+    since: float
+    accepted: bool = False
+    wanted: bool = False
+    recalled: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Ask:
+    id: int
+    flow: FlowInUse
+    tokens: int
+    slot: bool
+    aged: bool
+    urgent: bool
+    waits_in: WaitList | None = None
+    earmarks: dict[Gate, int] = field(default_factory=dict)  # The gate's revision when the token was taken.
+    first_for_slot: bool = False  # It came first for a slot, and went to wait for its token.
+    told_of_tokens: bool = False
+    told_of_slots: bool = False
+
+
+class Outbox(dict[Session, ToChild]):
+    """The next message to each child that has one coming."""
+
+    def __missing__(self, session: Session) -> ToChild:
+        message = self[session] = ToChild()
+        return message

@@ -1,0 +1,136 @@
+"""Turn a provider's complaints into a budget's condition, and its acceptances into recovery.
+
+Complaints come late and in bursts, from every host, so those of one second count as one. A slowed
+budget creeps up through the range in which it was refused, and strides once it is past it.
+"""
+
+from math import inf
+
+from ecluse.limits.budget import Budget
+from ecluse.terms import Verdict
+
+EPISODE = 1.0
+CUT = 0.8  # What is kept of the rate that got through.
+DEEPEST_CUT = 0.5  # Of a known pace, since little mail says nothing of what the provider would take.
+SLOWEST = 1 / 60
+FASTEST = 10_000.0  # Where the recovery of a budget with no pace ends.
+STEP_EVERY = 5.0
+STEP_PROOF = 5  # Deliveries needed for a step...
+UNPROVEN_STEP_EVERY = 60.0  # ...which otherwise takes this long.
+CREEP, CREEPING_STEPS, STRIDE = 1.04, 8, 1.25
+FAILED_PROBE_REST = 60.0  # Before one more connection is tried again.
+
+RUN = 5  # Refusals of our reputation, with no delivery between them, that make a block.
+FIRST_BLOCK, LONGEST_BLOCK = 300.0, 3600.0
+RELAY_PROBE_EVERY = 60.0
+
+
+class Slowdown:
+    """The memory behind one provider's or relay's condition. Methods say whether they changed it."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._condition = budget.condition
+        self._second, self._this_second, self._last_second = 0, 0, 0  # Deliveries.
+        self._cut_at = self._stepped_at = -inf
+        self._rate_bound = 0.0  # During an episode, late news of deliveries may raise the rate to this.
+        self._steps = self._proof = 0
+        self._connections_cut_at = self._more_connections_at = -inf
+        self._connections_bound = 0
+        self._safe_connections: int | None = None  # Before the latest step up.
+        self._refusals = 0
+
+    @property
+    def is_slowed(self) -> bool:
+        return bool(self._condition.slowed_rate or self._condition.slowed_connections)
+
+    def throttled(self, now: float) -> bool:
+        condition = self._condition
+        condition.throttled_at = now
+        if now < self._cut_at + EPISODE:
+            return False
+        pace = condition.slowed_rate or self._budget.rate
+        self._rate_bound = pace * CUT if pace else inf
+        floor = pace * DEEPEST_CUT if pace else 1.0
+        condition.slowed_rate = max(floor, min(CUT * self._measured(now), self._rate_bound))
+        condition.slowed_rate = max(condition.slowed_rate, min(SLOWEST, pace or inf))
+        self._cut_at = self._stepped_at = now
+        self._steps = self._proof = 0
+        return True
+
+    def crowded(self, accepted: int, now: float) -> bool:
+        """The provider wants fewer connections. It has accepted so many of those that are open."""
+        condition, allowed = self._condition, self._budget.max_connections
+        if now < self._connections_cut_at + EPISODE:
+            return False
+        if allowed == 1:
+            return self.throttled(now)
+        condition.throttled_at = self._connections_cut_at = now
+        self._connections_bound = allowed - 1
+        condition.slowed_connections = self._safe_connections or max(1, min(accepted, allowed - 1))
+        self._more_connections_at = now + (FAILED_PROBE_REST if self._safe_connections else STEP_EVERY)
+        self._safe_connections = None
+        return True
+
+    def accepted(self, accepted: int, now: float) -> bool:
+        slowed, proven = self._condition.slowed_connections, min(accepted, self._connections_bound)
+        if slowed and slowed < proven and now < self._connections_cut_at + EPISODE:
+            self._condition.slowed_connections = proven
+            return True
+        return False
+
+    def refused(self, now: float) -> bool:
+        condition = self._condition
+        self._refusals += 1
+        if condition.stopped and condition.probing:
+            rest = min(max(2 * condition.probe_every, FIRST_BLOCK), LONGEST_BLOCK)
+            return self._stop(Verdict.BLOCKED_BY_PROVIDER, rest, now)
+        if not condition.stopped and self._refusals >= RUN:
+            return self._stop(Verdict.BLOCKED_BY_PROVIDER, FIRST_BLOCK, now)
+        return False
+
+    def broken(self, reason: Verdict, now: float) -> bool:
+        return self._stop(reason, RELAY_PROBE_EVERY, now)
+
+    def delivered(self, count: int, now: float) -> bool:
+        condition = self._condition
+        self._measured(now)
+        self._this_second += count
+        self._proof += count
+        self._refusals = 0
+        if condition.probing:
+            condition.stopped, condition.stopped_until, condition.probing = None, -inf, False
+            return True
+        if condition.slowed_rate and now < self._cut_at + EPISODE and self._rate_bound == inf:
+            # Only what was sent before the cut tells how much the provider takes.
+            proven = CUT * self._measured(now)
+            if proven > condition.slowed_rate and now < self._cut_at + EPISODE / 4:
+                condition.slowed_rate = proven
+                return True
+        return False
+
+    def recover(self, now: float) -> None:
+        condition, budget = self._condition, self._budget
+        wait = STEP_EVERY if self._proof >= STEP_PROOF else UNPROVEN_STEP_EVERY
+        if condition.slowed_rate and now >= max(self._stepped_at, condition.resting_until) + wait:
+            rate = condition.slowed_rate * (CREEP if self._steps < CREEPING_STEPS else STRIDE)
+            condition.slowed_rate = rate if rate < (budget.rate or FASTEST) else None
+            self._stepped_at, self._steps, self._proof = now, self._steps + 1, 0
+        if (slowed := condition.slowed_connections) and now >= self._more_connections_at:
+            more = slowed + max(1, slowed // 10)
+            condition.slowed_connections = more if more < (budget.limits.max_connections or 0) else None
+            self._safe_connections = slowed if budget.connections >= slowed else None
+            self._more_connections_at = now + STEP_EVERY
+
+    def _measured(self, now: float) -> int:
+        """Deliveries a second, lately."""
+        if (second := int(now)) != self._second:
+            self._last_second = self._this_second if second == self._second + 1 else 0
+            self._second, self._this_second = second, 0
+        return max(self._this_second, self._last_second)
+
+    def _stop(self, reason: Verdict, rest: float, now: float) -> bool:
+        condition = self._condition
+        condition.stopped, condition.probing = reason, False
+        condition.stopped_until, condition.probe_every = now + rest, rest
+        return True

@@ -1,0 +1,153 @@
+"""Count messages and connections per MX and public id.
+
+Events are counted as the children announce them. A report then adds whatever this statd has not heard
+from that child: since a stream keeps its order, that is always the child's most recent events.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ecluse.limits.spec import BudgetKey
+from ecluse.limits.window import Cell, Span, Window
+from ecluse.terms import Path
+from ecluse.v1 import stat_pb2
+from statd.engine.agenda import Agenda
+
+MESSAGES = 0  # Indexes into Counts. A connection's is 1 + its stat_pb2.Greeting.
+Child = tuple[str, str]
+
+
+class Counts(NamedTuple):
+    messages: int
+    accepted: int
+    refused: int
+    unreachable: int
+
+
+class SeriesView(NamedTuple):
+    mx: str
+    public_id: str
+    open: int
+    last_hour: Counts
+    totals: Counts  # Since this statd began to lead, with what the reports brought.
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """One address of an MX, or a relay, as one public id sees it."""
+
+    path: Path
+    used_at: float
+    users: int = 0
+    open: int = 0
+    windows: list[Window] = field(default_factory=lambda: [Window(Span.HOUR, 60) for _ in Counts._fields])
+    totals: list[int] = field(default_factory=lambda: [0] * len(Counts._fields))
+    budgets: tuple[BudgetKey, ...] = ()
+
+    def add(self, what: int, date: float, count: int) -> None:
+        self.windows[what].add(date, count)
+        self.windows[what].expire(date)
+        self.totals[what] += count
+        self.used_at = max(self.used_at, date)
+
+
+class Statistics:
+    def __init__(self, agenda: Agenda, match: Callable[[Path, float], Iterable[BudgetKey]]) -> None:
+        self._agenda = agenda
+        self._match = match
+        self._sites: dict[Path, Site] = {}
+        self._by_budget: dict[BudgetKey, dict[Site, None]] = defaultdict(dict)
+        self._heard: dict[Child, dict[Path, list[int]]] = defaultdict(dict)
+
+    def site(self, path: Path, now: float) -> Site:
+        path = Path(path.public_id, path.mx, path.address, path.relay)
+        if path not in self._sites:
+            site = self._sites[path] = Site(path, now)
+            self._index(site, now)
+            self._agenda.plan(now + Span.HOUR, self._evict, site)
+        return self._sites[path]
+
+    def count(self, child: Child, site: Site, what: int, count: int, now: float) -> None:
+        site.add(what, now, count)
+        self._heard[child].setdefault(site.path, [0, 0, 0, 0])[what] += count
+
+    def merge(self, child: Child, report: stat_pb2.Report, now: float) -> None:
+        before, heard = self._heard[child], {}
+        for entry in report.paths:
+            site = self.site(
+                Path(entry.path.public_id, entry.path.mx, entry.path.address, entry.path.relay), now
+            )
+            reported = (entry.messages, entry.accepted, entry.refused, entry.unreachable)
+            for what, known in enumerate(before.get(site.path, (0, 0, 0, 0))):
+                counts = reported[what]
+                if counts.total > known:
+                    newest_first = zip(reversed(counts.ages), reversed(counts.counts), strict=False)
+                    for age, count in _first(newest_first, counts.total - known):
+                        site.add(what, now - age, count)
+            heard[site.path] = [counts.total for counts in reported]
+        self._heard[child] = heard
+
+    def forget(self, child: Child) -> None:
+        self._heard.pop(child, None)
+
+    def rematch(self, now: float) -> None:
+        self._by_budget.clear()
+        for site in self._sites.values():
+            self._index(site, now)
+
+    def unknown_to(self, budget: BudgetKey, counted: int, now: float) -> list[Cell]:
+        """The last hour's messages under a budget, but for the latest, which it has counted itself."""
+        cells: list[Cell] = []
+        for site in self._by_budget.get(budget, ()):
+            site.windows[MESSAGES].expire(now)
+            cells += site.windows[MESSAGES]
+        return _first(sorted(cells), sum(count for _, count in cells) - counted)
+
+    def series(self, now: float) -> list[SeriesView]:
+        groups: dict[tuple[str, str], list[Site]] = defaultdict(list)
+        for site in self._sites.values():
+            for window in site.windows:
+                window.expire(now)
+            groups[site.path.mx, site.path.public_id].append(site)
+        return [
+            SeriesView(
+                *name,
+                sum(site.open for site in sites),
+                _sum([window.total for window in site.windows] for site in sites),
+                _sum(site.totals for site in sites),
+            )
+            for name, sites in groups.items()
+        ]
+
+    def _index(self, site: Site, now: float) -> None:
+        site.budgets = tuple(self._match(site.path, now))
+        for budget in site.budgets:
+            self._by_budget[budget][site] = None
+
+    def _evict(self, site: Site, now: float) -> None:
+        until = (now if site.users else site.used_at) + Span.HOUR
+        if until > now:
+            self._agenda.plan(until, self._evict, site)
+            return
+        del self._sites[site.path]
+        for budget in site.budgets:
+            del self._by_budget[budget][site]
+            if not self._by_budget[budget]:
+                del self._by_budget[budget]
+
+
+def _first(cells: Iterable[Cell], events: int) -> list[Cell]:
+    """The cells that hold the first so many events."""
+    taken = []
+    for date, count in cells:
+        if events <= 0:
+            break
+        taken.append((date, min(count, events)))
+        events -= count
+    return taken
+
+
+def _sum(rows: Iterable[list[int]]) -> Counts:
+    return Counts(*map(sum, zip(*rows, strict=True)))
