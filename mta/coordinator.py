@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 
 from ecluse.batch import Batcher
@@ -24,6 +25,7 @@ class Coordinator:
         self._run = run
         self.problem: str | None = "statd has not answered yet"  # None while a leader is heard from.
         self.rules_version = 0
+        self.changed_at = 0.0  # When the rules or the leader last changed.
         self._feedback = Batcher[admin.Feedback](self._give_feedback)
         self._deaths = Batcher[str](self._declare_dead)
 
@@ -56,7 +58,7 @@ class Coordinator:
                         log.info("statd found")
                     self.problem, self.rules_version = None, version.rules
                     if version != known:
-                        known = version
+                        known, self.changed_at = version, time.time()
                         on_change()
             except NoLeader as error:
                 if str(error) != self.problem:

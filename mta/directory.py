@@ -46,5 +46,5 @@ class Directory:
                 found[key] = self._lanes[key] = lane_id
         return found
 
-    async def close(self) -> None:
-        await self._link.close()
+    def close(self) -> None:
+        self._link.terminate()

@@ -99,4 +99,6 @@ class Host:
 
     async def leave(self) -> None:
         await self._link.execute("DELETE FROM host WHERE id = $1", self.id)
-        await self._link.close()
+
+    def close(self) -> None:
+        self._link.terminate()

@@ -33,7 +33,8 @@ WITH old AS MATERIALIZED (
     ORDER BY review_at LIMIT $2 FOR UPDATE SKIP LOCKED
 ), used AS MATERIALIZED (
     SELECT id, CASE
-        WHEN id IN (SELECT content FROM sending) OR EXISTS (SELECT FROM waiting WHERE content = old.id) THEN now()
+        WHEN id IN (SELECT content FROM sending) OR EXISTS (SELECT FROM waiting WHERE content = old.id)
+            THEN greatest(now(), $1)
         ELSE greatest(review_at, (SELECT max(ended_at) FROM ended WHERE content = old.id))
     END AS until
     FROM old

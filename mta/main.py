@@ -78,6 +78,7 @@ class Mta:
             pool=pool,
             host=self._host,
             directory=directory,
+            admission=self._admission,
             intake=Intake(config, pool, directory, self._admission, self._dispatcher.wake),
             keys=Keys(config, pool),
             coordinator=coordinator,
@@ -121,6 +122,8 @@ class Mta:
             await stopping
             for job in jobs:
                 job.cancel()
+        for part in (self._dispatcher, self._lookout, self._host, services.directory):
+            part.close()
         await services.resolver.close()
 
     async def _finish(self, dispatching: asyncio.Task[None]) -> None:
@@ -128,6 +131,7 @@ class Mta:
         deadline = asyncio.get_running_loop().time() + STOP_WITHIN
         await self._children.stop(STOP_WITHIN - 2 * LAST_WRITES)
         dispatching.cancel()
+        await asyncio.wait([dispatching])
         with contextlib.suppress(*UNAVAILABLE):
             async with asyncio.timeout_at(deadline - LAST_WRITES):
                 await self._settler.drained()

@@ -8,6 +8,7 @@ from mta.coordinator import Coordinator
 from mta.directory import Directory
 from mta.host import Host
 from mta.intake.accept import Intake
+from mta.intake.admission import Admission
 from mta.intake.keys import Keys
 from mta.replies.classify import Classifier
 from mta.routing.resolver import Resolver
@@ -22,6 +23,7 @@ class Services:
     pool: Pool
     host: Host
     directory: Directory
+    admission: Admission
     intake: Intake
     keys: Keys
     coordinator: Coordinator

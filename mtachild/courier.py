@@ -20,6 +20,7 @@ from mtachild.smtp import Connection, Dialer, Refused
 
 log = logging.getLogger(__name__)
 
+MOST_PUT_OFF = 5  # Temporary refusals in a row, after which a new connection is tried.
 _GAVE_UP = Reply(Step.DOT, 0, "we stopped before the final dot was answered: the message may have arrived")
 
 
@@ -36,6 +37,7 @@ class Depot:
 
 
 class Stage(Enum):
+    NEW = auto()  # Not to be cancelled: a task that has not begun would not clean up.
     DIALLING = auto()
     OPEN = auto()
     DOT_SENT = auto()
@@ -44,14 +46,16 @@ class Stage(Enum):
 
 class Courier:
     def __init__(self, depot: Depot, slot: Slot, first: Job) -> None:
-        self.stage = Stage.DIALLING
+        self.stage = Stage.NEW
         self._depot = depot
-        self._slot = slot
+        self.slot = slot
         self._job: Job | None = first  # Set while we owe the shaper its token and the mta its result.
         self._carried = 0
+        self._spent = False  # The current job has reached MAIL FROM.
 
     async def run(self) -> None:
         connection = None
+        self.stage = Stage.DIALLING
         try:
             if connection := await self._dial():
                 await self._carry_all(connection)
@@ -63,49 +67,62 @@ class Courier:
                 if connection:
                     await connection.close()
             finally:
-                self._depot.session.closed(self._slot)
+                self._depot.session.closed(self.slot)
 
     async def _dial(self) -> Connection | None:
-        session = self._depot.session
+        session, path = self._depot.session, self.slot.path
         try:
-            connection = await self._depot.dialer.dial(self._slot.path, self._slot.terms)
+            connection = await self._depot.dialer.dial(path, self.slot.terms)
         except Refused as refused:
-            session.connected(self._slot, UNREACHABLE if refused.reply.step is Step.CONNECT else REFUSED)
+            session.connected(self.slot, UNREACHABLE if refused.reply.step is Step.CONNECT else REFUSED)
             self._end(refused.reply)
-            session.withdraw(self._slot.path)
+            session.withdraw(path)
             return None
-        session.connected(self._slot, ACCEPTED)
+        session.connected(self.slot, ACCEPTED)
         self.stage = Stage.OPEN
         return connection
 
     async def _carry_all(self, connection: Connection) -> None:
         session = self._depot.session
+        put_off = 0
         while self._job:
-            await self._carry(connection, self._job)
-            self._carried += 1
+            reply = await self._carry(connection, self._job)
+            self._end(reply)
             if not connection.usable:
+                if reply and not self._carried and not _is_success(reply):
+                    session.withdraw(self.slot.path)  # The rest would fare no better.
                 return
-            self._job = await session.next(self._slot)
+            # A server that has had enough of this connection does not always close it.
+            put_off = put_off + 1 if reply and 400 <= reply.code < 500 else 0
+            if put_off >= MOST_PUT_OFF or (put_off and self._carried and reply and reply.step is Step.MAIL):
+                return
+            self._carried += 1
+            self._job = await session.next(self.slot)
 
-    async def _carry(self, connection: Connection, job: Job) -> None:
+    async def _carry(self, connection: Connection, job: Job) -> Reply | None:
         depot = self._depot
         if job.parcel.body is None:
             await depot.inbox.complete(job.parcel)
         try:
             sender, message, smtputf8, eight_bit = self._compose(job, connection)
         except Unsendable as unsendable:
-            return self._end(unsendable.reply, spent=False)
-        reply = await connection.offer(sender, job.recipient, message, smtputf8=smtputf8, eight_bit=eight_bit)
-        if reply is None:
-            if not await depot.handover.mark(job) or not depot.session.leased:
-                connection.abort()  # SMTP has no other way to take back a message after DATA.
-                return self._end(None)
-            self.stage = Stage.DOT_SENT
-            reply = await connection.commit()
-            self.stage = Stage.OPEN
-        self._end(reply)
-        if not connection.usable and not self._carried and not _is_success(reply):
-            depot.session.withdraw(self._slot.path)  # The rest would fare no better.
+            return unsendable.reply
+        if not depot.session.leased(self.slot) or (self._carried and not connection.usable):
+            connection.abort()  # The lease has ended, or the server hung up while we were idle.
+            return None
+        self._spent = True
+        refusal = await connection.offer(
+            sender, job.recipient, message, smtputf8=smtputf8, eight_bit=eight_bit
+        )
+        if refusal:
+            return refusal
+        if not await depot.handover.mark(job) or not depot.session.leased(self.slot):
+            connection.abort()  # SMTP has no other way to take back a message after DATA.
+            return None
+        self.stage = Stage.DOT_SENT
+        answer = await connection.commit()
+        self.stage = Stage.OPEN
+        return answer
 
     def _compose(self, job: Job, connection: Connection) -> Outgoing:
         composer, parcel = self._depot.composer, job.parcel
@@ -132,18 +149,20 @@ class Courier:
             raise Unsendable(552, f"5.3.4 the server takes messages of {connection.max_size:,} bytes at most")
         return outgoing
 
-    def _end(self, reply: Reply | None, *, spent: bool = True) -> None:
+    def _end(self, reply: Reply | None) -> None:
         """Settle the current job and its token. No reply means that no server judged it."""
         assert self._job
         depot, job, self._job = self._depot, self._job, None
         delivered = reply is not None and _is_success(reply)
-        depot.session.finished(self._slot, spent=spent, delivered=delivered)
+        depot.session.finished(self.slot, spent=self._spent, delivered=delivered)
+        self._spent = False
         if reply is None:
             depot.outbox.untried([job])
         elif delivered:
             depot.handover.succeed(job, str(reply))
         else:
-            depot.outbox.abandoned(job, reply, reused=self._carried > 0)
+            crowded = reply.step is Step.GREETING and depot.session.has_connections(self.slot.path)
+            depot.outbox.abandoned(job, reply, reused=self._carried > 0, crowded=crowded)
 
 
 def _is_success(reply: Reply) -> bool:

@@ -25,10 +25,8 @@ class Outbox:
     def delivered(self, jobs: Iterable[Job]) -> None:
         self._news().delivered.extend(job.claim for job in jobs)
 
-    def abandoned(self, job: Job, reply: Reply, *, reused: bool = False) -> None:
-        self._news().abandoned.add(
-            claim=job.claim, step=reply.step, code=reply.code, text=reply.text, reused=reused
-        )
+    def abandoned(self, job: Job, reply: Reply, *, reused: bool, crowded: bool) -> None:
+        self._news().abandoned.add(claim=job.claim, reused=reused, crowded=crowded, **reply._asdict())
 
     def untried(self, jobs: Iterable[Job], hold: Hold | None = None) -> None:
         if claims := [job.claim for job in jobs]:

@@ -23,15 +23,15 @@ FROM wanted JOIN lane USING (route, domain, tenant, class, retry, public_id);
 -- name: accept
 -- In a select list, unnest streams its rows. In FROM it would copy every body once more.
 WITH stored AS (
-    INSERT INTO content (id, tenant, sender, message_id, topic, tags, notify, body)
+    INSERT INTO content (id, tenant, sender, message_id, topic, tags, notify, body, personalised, deadline)
     SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
            unnest($5::text[]), string_to_array(unnest($6::text[]), E'\n'), unnest($7::boolean[]),
-           unnest($8::bytea[])
+           unnest($8::bytea[]), unnest($9::boolean[]), to_timestamp(unnest($10::float8[]))
 )
 INSERT INTO waiting (id, lane, content, due_at, expires_at, recipient, variables)
-SELECT unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]),
-       to_timestamp(unnest($12::float8[])), to_timestamp(unnest($13::float8[])),
-       unnest($14::text[]), unnest($15::bytea[]);
+SELECT unnest($11::bigint[]), unnest($12::bigint[]), unnest($13::bigint[]),
+       to_timestamp(unnest($14::float8[])), to_timestamp(unnest($15::float8[])),
+       unnest($16::text[]), unnest($17::bytea[]);
 
 -- name: claim
 -- Each lane resumes from a key, which skips the dead entries at the head of the index.
@@ -115,6 +115,10 @@ WITH result AS (
 INSERT INTO ended (id, lane, content, due_at, expires_at, attempts, state, recipient, variables, cause, reply)
 SELECT id, lane, content, due_at, expires_at, attempts, state, recipient, variables, cause, reply
 FROM settled WHERE state <> 'queued';
+
+-- name: still_claimed
+SELECT claim FROM unnest($1::bigint[], $2::bigint[]) AS result (id, claim) JOIN sending USING (id, claim)
+ORDER BY id FOR UPDATE OF sending;
 
 -- name: note_refusals
 INSERT INTO refusal (delivery, public_id, mx, address, step, outcome, cause, reply)

@@ -200,12 +200,15 @@ class Abandoned(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
+    CROWDED_FIELD_NUMBER: _builtins.int
     claim: _builtins.int
     step: _builtins.int
     code: _builtins.int
     text: _builtins.str
     reused: _builtins.bool
     """The connection had carried mail before, so its end says nothing against the path."""
+    crowded: _builtins.bool
+    """It was turned away at the greeting while others to the same server were open."""
     def __init__(
         self,
         *,
@@ -214,10 +217,11 @@ class Abandoned(_message.Message):
         code: _builtins.int = ...,
         text: _builtins.str = ...,
         reused: _builtins.bool = ...,
+        crowded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "code", b"code", "reused", b"reused", "step", b"step", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "code", b"code", "crowded", b"crowded", "reused", b"reused", "step", b"step", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

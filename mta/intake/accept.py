@@ -159,10 +159,21 @@ class Intake:
 def _add_content(rows: _Rows, submission: Submission, ids: Iterator[int]) -> int:
     if isinstance(submission.content, int):
         return submission.content
-    sender, message_id, body, tags, topic, notify = submission.content
-    id_ = next(ids)
+    sender, message_id, body, tags, topic, notify, personalised = submission.content
+    id_, labels = next(ids), "\n".join(tags) or None
     rows.contents.append(
-        (id_, submission.tenant, sender, message_id, topic, "\n".join(tags) or None, notify, body)
+        (
+            id_,
+            submission.tenant,
+            sender,
+            message_id,
+            topic,
+            labels,
+            notify,
+            body,
+            personalised,
+            submission.expires_at,
+        )
     )
     rows.size += len(body)
     return id_
@@ -183,6 +194,6 @@ def _groups(requests: list[_Request]) -> Iterator[list[_Request]]:
 async def _write(database: Link | Connection, group: list[_Rows]) -> None:
     await database.execute(
         SQL["accept"],
-        *columns((row for rows in group for row in rows.contents), 8),
+        *columns((row for rows in group for row in rows.contents), 10),
         *columns((row for rows in group for row in rows.deliveries), 7),
     )

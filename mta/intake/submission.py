@@ -13,6 +13,7 @@ class Content(NamedTuple):
     tags: Sequence[str] = ()
     topic: str = ""
     notify: bool = False  # Send the sender a notice if a delivery fails.
+    personalised: bool = False  # A campaign.
 
 
 class Idempotency(NamedTuple):

@@ -56,12 +56,13 @@ class Judge:
     def _judge(self, ticket: Ticket, seat: Seat, abandoned: Abandoned, now: float) -> None:
         path, reply = seat.path, Reply(Step(abandoned.step), abandoned.code, abandoned.text)
         judgement = self._services.classifier.classify(reply)
-        outcome = decide(reply, judgement, relay=bool(path.relay))
+        outcome = _in_context(decide(reply, judgement, relay=bool(path.relay)), abandoned)
         if outcome.feedback:
             self._coordinator.feedback(ticket.lane.key.flow(path), outcome.feedback, judgement.rest)
         if outcome.feedback in (Feedback.THROTTLED, Feedback.TOO_MANY_CONNECTIONS):
             seat.window.gate.throttled_at = now
-        if _blames_path(outcome, abandoned):
+        # Servers end connections that have served for a while. That says nothing against the path.
+        if outcome.fate is Fate.SESSION_FAILED and not abandoned.reused:
             blocked = judgement.cause is Cause.REPUTATION
             reason = Verdict.BLOCKED_BY_PROVIDER if blocked else Verdict.SERVER_ERROR
             self._planner.traffic.rest(path, reason, f"{path.mx}: {reply}", now)
@@ -70,6 +71,12 @@ class Judge:
         self._settler.add(results.after(ticket, refusal, retries, random.random(), now), refusal)
 
 
-def _blames_path(outcome: Outcome, abandoned: Abandoned) -> bool:
-    """Servers end connections that have served for a while: a new one is the remedy for that."""
-    return outcome.fate is Fate.SESSION_FAILED and not abandoned.reused
+def _in_context(outcome: Outcome, abandoned: Abandoned) -> Outcome:
+    """Correct a reading of the reply alone by what the connection had done before."""
+    if outcome == (Fate.SESSION_FAILED, None) and abandoned.crowded:
+        return Outcome(Fate.THROTTLED, Feedback.TOO_MANY_CONNECTIONS)  # Few servers say so in words.
+    if outcome == (Fate.THROTTLED, None) and not abandoned.reused:
+        return Outcome(
+            Fate.SESSION_FAILED
+        )  # "Too many messages" at the first: a new connection is no remedy.
+    return outcome

@@ -32,7 +32,8 @@ _STRIKE = """
             SELECT days FROM strike
             WHERE strike.fingerprint = refused.fingerprint AND last_at > $4 AND NOT EXISTS (
                 SELECT FROM ended
-                WHERE folded(recipient) = folded(refused.address) AND state = 'delivered' AND ended_at > last_at
+                WHERE folded(recipient) = folded(refused.address)
+                  AND state = 'delivered' AND ended_at > last_at
             )
         ), 0), $3
         FROM refused ORDER BY 1

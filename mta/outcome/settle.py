@@ -6,12 +6,14 @@ from collections.abc import Callable
 from ecluse.batch import Batcher
 from ecluse.config import Config
 from ecluse.daemon import Outage
+from ecluse.db.connect import Connection
 from ecluse.db.queue import SQL, columns, hot_link, insist
 from ecluse.terms import State
 from mta.directory import Directory
 from mta.outcome.quarantine import Blame, quarantine
 from mta.outcome.results import Refusal, Result
 from mta.schedule.lanes import LaneKey
+from mta.schedule.tickets import Ticket
 
 _Item = tuple[Result, Refusal | None]
 
@@ -47,19 +49,24 @@ class Settler:
         rows = [(one.ticket.id, one.ticket.claim, one.state, lanes[one.lane], *one[3:]) for one in results]
         refused = [(result.ticket, refusal) for result, refusal in items if refusal]
         async with self._link.acquire() as connection, connection.transaction():
-            await connection.execute(SQL["settle"], *columns(rows, 9))
             if refused:
-                history = [_history(ticket.id, refusal) for ticket, refusal in refused]
-                await connection.execute(SQL["note_refusals"], *columns(history, 8))
-                blames = [
-                    Blame(ticket.recipient, str(refusal.reply), refusal.cause, refusal.suppresses)
-                    for ticket, refusal in refused
-                ]
-                await quarantine(connection, blames, time.time())
+                await _record(connection, refused)
+            await connection.execute(SQL["settle"], *columns(rows, 9))
         for result in results:
             self.unstored.discard(result.ticket.claim)
             if result.state is State.QUEUED:
                 self._wake(lanes[result.lane], result.lane, result.due_at)
+
+
+async def _record(connection: Connection, refused: list[tuple[Ticket, Refusal]]) -> None:
+    """Only for claims that still hold: the address of a delivery that was erased must not come back."""
+    claims = columns([(ticket.id, ticket.claim) for ticket, _ in refused], 2)
+    ours = {claim for (claim,) in await connection.fetch(SQL["still_claimed"], *claims)}
+    refused = [(ticket, refusal) for ticket, refusal in refused if ticket.claim in ours]
+    history = [_history(ticket.id, refusal) for ticket, refusal in refused]
+    await connection.execute(SQL["note_refusals"], *columns(history, 8))
+    blames = [Blame(ticket.recipient, str(one.reply), one.cause, one.suppresses) for ticket, one in refused]
+    await quarantine(connection, blames, time.time())
 
 
 def _history(delivery: int, refusal: Refusal) -> tuple[object, ...]:

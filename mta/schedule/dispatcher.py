@@ -58,19 +58,19 @@ class Dispatcher:
 
     async def run(self, after_planning: Callable[[], None]) -> None:
         outage = Outage("claim")
-        try:
-            while True:
-                self._nudged.clear()
-                try:
-                    await self._round(after_planning)
-                except UNAVAILABLE as error:
-                    outage.failed(error)
-                    await asyncio.sleep(RETRY_AFTER)
-                else:
-                    outage.succeeded()
-                    await self._pause()
-        finally:
-            self._link.terminate()
+        while True:
+            self._nudged.clear()
+            try:
+                await self._round(after_planning)
+            except UNAVAILABLE as error:
+                outage.failed(error)
+                await asyncio.sleep(RETRY_AFTER)
+            else:
+                outage.succeeded()
+                await self._pause()
+
+    def close(self) -> None:
+        self._link.terminate()
 
     async def recover(self) -> None:
         known = [

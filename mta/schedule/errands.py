@@ -19,7 +19,8 @@ HELD_AHEAD = 1.5 * SWEEP_EVERY  # A hold is vouched for until the next sweep, in
 
 _NOTE = """
     UPDATE lane
-    SET held_until = coalesce(note.held_until, CASE WHEN lane.held_until > now() THEN now() ELSE lane.held_until END),
+    SET held_until = coalesce(note.held_until,
+                              CASE WHEN lane.held_until > now() THEN now() ELSE lane.held_until END),
         wait_reason = note.reason, wait_detail = note.detail, wait_until = note.until
     FROM unnest($1::bigint[], $2::timestamptz[], $3::text[], $4::text[], $5::timestamptz[])
         AS note (lane, held_until, reason, detail, until)

@@ -5,8 +5,10 @@ much is mail that no other host can send and that nothing more urgent can pass. 
 enough for the connections, plus what they finished in the last half second.
 """
 
+import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ecluse.terms import Class
@@ -17,6 +19,7 @@ MOST_AHEAD = 2000
 SATURATED_AFTER = 5.0  # Seconds at a limit, after which mail overflows to the route's other IPs.
 LIMITED_FOR = 2.5  # Children say every second where they wait on a limit.
 SLOWED_FOR = 900.0
+_NOTHING = Counter[Lane]()
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +45,9 @@ class Gate:
         self.limited_at = now
 
     def is_saturated(self, now: float) -> bool:
-        return now - self.limited_at <= LIMITED_FOR and now - self.limited_since >= SATURATED_AFTER
+        return (
+            now - self.limited_at <= LIMITED_FOR and self.limited_at - self.limited_since >= SATURATED_AFTER
+        )
 
     def is_slowed(self, now: float) -> bool:
         return now - self.throttled_at < SLOWED_FOR
@@ -56,7 +61,7 @@ class Gate:
 class Window:
     gate: Gate
     line: Line = field(default_factory=Line)
-    lanes: Counter[Lane] = field(default_factory=Counter)  # Deliveries in flight, by lane.
+    tenants: dict[str, Counter[Lane]] = field(default_factory=dict)  # Deliveries in flight, by lane.
     in_flight: int = 0
     _finished: float = 0.0
     _finished_at: float = 0.0
@@ -70,20 +75,29 @@ class Window:
         return size - self.in_flight >= size // 4
 
     def room(self, lane: Lane, now: float) -> int:
-        """What a lane may add. It gets an even share, or a slow domain would fill the window for all."""
-        size = self.size(now)
-        rivals = max(len(self.lanes) + (lane not in self.lanes), len(self.line) + 1)
-        return max(0, min(size - self.in_flight, math.ceil(size / rivals) - self.lanes[lane]))
+        """What a lane may add: its part of its tenant's part, or a slow one would fill the window for all."""
+        size, tenant = self.size(now), lane.key.tenant
+        own = self.tenants.get(tenant, _NOTHING)
+        lined_tenants, lined_lanes = self.line.rivals(lane)
+        tenants = max(len(self.tenants) + (not own), lined_tenants)
+        lanes = max(len(own) + (lane not in own), lined_lanes)
+        return max(0, min(size - self.in_flight, math.ceil(size / tenants / lanes) - own[lane]))
 
-    def enter(self, lane: Lane) -> None:
-        self.in_flight += 1
-        self.lanes[lane] += 1
+    def lanes(self) -> Iterator[Lane]:
+        return itertools.chain(*self.tenants.values(), self.line)
+
+    def enter(self, lane: Lane, count: int) -> None:
+        self.in_flight += count
+        self.tenants.setdefault(lane.key.tenant, Counter())[lane] += count
 
     def leave(self, lane: Lane, now: float, *, tried: bool) -> None:
         self.in_flight -= 1
-        self.lanes[lane] -= 1
-        if not self.lanes[lane]:
-            self.lanes.pop(lane)
+        own = self.tenants[lane.key.tenant]
+        own[lane] -= 1
+        if not own[lane]:
+            own.pop(lane)
+            if not own:
+                del self.tenants[lane.key.tenant]
         if tried:
             self._finished, self._finished_at = self._recent(now) + 1, now
 

@@ -105,6 +105,12 @@ class Line:
             lane.lines.append(self)
             self._size += 1
 
+    def rivals(self, lane: Lane) -> tuple[int, int]:
+        """If the lane joined: how many tenants would be of its rank, and how many lanes its own would have."""
+        tenants = self._ranks.get((lane.key.mail_class, lane.key.retry)) or OrderedDict()
+        own = tenants.get(lane.key.tenant, ())
+        return len(tenants) + (not own), len(own) + 1
+
     def discard(self, lane: Lane) -> None:
         """For `Lane.leave_lines`, which keeps the other half of the record."""
         key = lane.key

@@ -25,7 +25,8 @@ _LANES = """
 """
 _NEWS = _LANES.format(
     due="""SELECT lane, min(first_due) FROM tally_delta
-           WHERE first_due IS NOT NULL AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot) GROUP BY 1"""
+           WHERE first_due IS NOT NULL AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
+           GROUP BY 1"""
 )
 _SURVEY = _LANES.format(
     due="""SELECT lane, min(at) FROM (

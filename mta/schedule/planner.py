@@ -8,10 +8,9 @@ Nothing here does I/O or reads a clock. The dispatcher runs the lookups and the 
 """
 
 import heapq
-import itertools
 import math
 import random
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,7 +21,6 @@ from mta.routing.resolver import Exchangers
 from mta.schedule.doors import Door, Seat, SetAside, share_out
 from mta.schedule.gates import Window
 from mta.schedule.lanes import Cursor, Lane, LaneKey, Line, Phase, Wait
-from mta.schedule.parking import Barrier
 from mta.schedule.traffic import NotHere, Traffic, UnknownPaths
 
 ROUND = 500  # Deliveries of one class in a claim. Urgent mail may have to wait for one.
@@ -142,7 +140,7 @@ class Planner:
             if gate.limited_at > since:
                 busy = Wait(Verdict.DRAINING, gate.budget, gate.limited_at)
                 for window in gate.windows.values():
-                    for lane in itertools.chain(window.lanes, window.line):
+                    for lane in window.lanes():
                         self._note(lane, busy)
         for barrier in self.traffic.parking.barriers.values():
             for lane in list(barrier.line):
@@ -165,6 +163,7 @@ class Planner:
             left = ROUND
             while left > 0 and rank.has_work and (turn := rank.next(now)):
                 lane, called_by = turn
+                lane.phase = Phase.AWAKE
                 places = self._places(lane, min(left, lane.appetite), called_by, now)
                 left -= len(places) or 1
                 if places:
@@ -213,7 +212,8 @@ class Planner:
             return [failure] * most
         domain = lane.key.domain
         wait = self.traffic.rests.fail(domain, Verdict.SERVER_ERROR, str(failure), now)
-        self._park(lane, [self.traffic.parking.close(domain, wait, now)])
+        self.traffic.parking.close(domain, wait, now).line.add(lane)
+        self._note_wait(lane, wait)
         return ()
 
     def _line_up(self, lane: Lane, doors: list[Door], now: float) -> None:
@@ -226,12 +226,11 @@ class Planner:
         if any(door.sated for door in doors):
             lane.phase = Phase.SATED
         elif not lane.lines:
-            self._park(lane, barriers)
-
-    def _park(self, lane: Lane, barriers: list[Barrier]) -> None:
+            self._note_wait(lane, min((barrier.wait for barrier in barriers), key=lambda wait: wait.until))
         for barrier in barriers:
             barrier.line.add(lane)
-        wait = min((barrier.wait for barrier in barriers), key=lambda wait: wait.until)
+
+    def _note_wait(self, lane: Lane, wait: Wait) -> None:
         noted = lane.wait
         if not noted or noted.reason != wait.reason or abs(noted.until - wait.until) > 1:
             self._note(lane, wait)
@@ -240,11 +239,10 @@ class Planner:
         lane.wait = self.notes[lane.id] = wait
 
     def _claim(self, lane: Lane, places: Sequence[Place]) -> Claim:
-        for place in places:
-            if isinstance(place, Seat):
-                place.window.enter(lane)
-                lane.in_flight += 1
-                self._ranks[lane.key.mail_class].in_flight += 1
+        for window, count in Counter(place.window for place in places if isinstance(place, Seat)).items():
+            window.enter(lane, count)
+            lane.in_flight += count
+            self._ranks[lane.key.mail_class].in_flight += count
         assert lane.cursor, "only a lane with mail is ever ready"
         # Cleared, so that mail which arrives during the claim leaves its own mark.
         cursor, lane.cursor = lane.cursor, None

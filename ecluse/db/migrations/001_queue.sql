@@ -16,6 +16,8 @@ CREATE TABLE content (
     accepted_at timestamptz NOT NULL DEFAULT now(),
     review_at   timestamptz NOT NULL DEFAULT now(),  -- When retention last had a reason to keep it.
     notify      boolean NOT NULL DEFAULT false,      -- The sender wants a notice on failure.
+    personalised boolean NOT NULL DEFAULT false,     -- A campaign: each delivery has its own Message-ID.
+    deadline    timestamptz,                         -- The sender's own expires_at, which no retry outlives.
     tenant      text NOT NULL,
     sender      text NOT NULL,
     message_id  text COLLATE "C" NOT NULL,

@@ -1,0 +1,204 @@
+"""What happens to mail in flight when a process or the database goes away."""
+
+import asyncio
+import json
+import os
+import signal
+
+import aiohttp
+
+from eclusectl.certs import issue
+from tests.support.system import ROOMY, installation, message
+from tests.support.waiting import eventually
+
+
+class Gate:
+    """A script that keeps chosen recipients at chosen steps until it is opened."""
+
+    def __init__(self, **steps):
+        self.steps = steps
+        self.reached = set()
+        self.opened = asyncio.Event()
+
+    async def __call__(self, step, visit, argument):
+        name = str(argument).partition("@")[0]
+        if self.steps.get(name) == step:
+            self.reached.add(name)
+            await self.opened.wait()
+
+    async def full(self):
+        await eventually(lambda: self.reached == self.steps.keys())
+
+
+async def children_of(system, name):
+    async def listed():
+        rows = await system.sql("SELECT children FROM host WHERE name = $1", name)
+        return [child["pid"] for child in json.loads(rows[0][0])]
+
+    return await eventually(listed)
+
+
+async def test_a_dead_child_leaves_untried_mail_untouched_and_handed_mail_interrupted(system):
+    gate = Gate(untried="rcpt", handed="stored")
+    receiver = await system.receiver(script=gate)
+    mta = await system.start({"mx": "*", "max_connections": 2})
+    untried, handed = await mta.send("untried@d.test", "handed@d.test")
+    await gate.full()
+    (child,) = await children_of(system, "a")
+    os.kill(child, signal.SIGKILL)
+    await mta.reaches(handed, "interrupted")
+    gate.opened.set()
+
+    assert (await mta.reaches(untried, "delivered"))["attempts"] == 1
+    assert sorted(receiver.recipients()) == ["handed@d.test", "untried@d.test"]
+    assert (await mta.get("/v1/status"))["counts"]["interrupted"] == 1
+
+
+async def test_survivors_recover_a_frozen_host_which_then_sends_nothing_twice(system):
+    gate = Gate(untried="data", handed="stored")
+    receiver = await system.receiver(script=gate)
+    await system.start_statd()
+    await system.set_rules(ROOMY)
+    frozen = await system.start_mta("a", process=True)
+    untried, handed = await frozen.send("untried@d.test", "handed@d.test")
+    await gate.full()
+    survivor = await system.start_mta("b")
+    frozen.daemon.send_signal(signal.SIGSTOP)
+
+    await survivor.reaches(handed, "interrupted")
+    gate.opened.set()  # The frozen host's child is awake, and goes on with both.
+    assert (await survivor.reaches(untried, "delivered"))["attempts"] == 1
+    await survivor.reaches(handed, "delivered")  # A known result overrides the doubt.
+    frozen.daemon.send_signal(signal.SIGCONT)
+    await frozen.reaches((await frozen.send("after@d.test"))[0], "delivered")
+    assert len(receiver.arrivals) == 3 and not receiver.duplicates()
+
+
+async def test_a_stop_lets_transactions_finish_and_returns_the_rest(system):
+    gate = Gate(slow="stored", early="rcpt")
+    receiver = await system.receiver(script=gate)
+    await system.start_statd()
+    await system.set_rules({"mx": "*", "max_connections": 2})
+    mta = await system.start_mta(process=True)
+    await mta.send("slow@d.test", "early@d.test")
+    await gate.full()
+    await mta.send(*(f"{number}@d.test" for number in range(50)))
+    stopping = asyncio.create_task(mta.stop())
+
+    async def refuses():
+        try:
+            return (await mta.request("GET", "/healthz"))[0] == 503
+        except aiohttp.ClientError:
+            return True
+
+    await eventually(refuses)
+    await eventually(lambda: only_in_flight(system, 2))
+    gate.opened.set()
+    assert await stopping == 0
+    states = await system.sql("SELECT state, attempts, count(*) FROM delivery GROUP BY 1, 2 ORDER BY 1")
+    assert list(map(tuple, states)) == [("delivered", 1, 2), ("queued", 0, 50)]
+
+    await system.start_mta("b")
+    await eventually(
+        lambda: len(receiver.arrivals) == 52, timeout=25
+    )  # Slots that were lost would take 30 s.
+    assert not receiver.duplicates()
+
+
+async def only_in_flight(system, count):
+    return len(await system.sql("SELECT FROM sending")) == count
+
+
+async def test_without_the_database_nothing_is_accepted_or_sent_and_all_resumes(own_postgres, tmp_path):
+    async with installation(own_postgres.dsn(), tmp_path) as system:
+        gate = Gate(unmarked="data", answered="stored")
+        receiver = await system.receiver(script=gate)
+        mta = await system.start(ROOMY)
+        ids = await mta.send("unmarked@d.test", "answered@d.test")
+        await gate.full()
+        await asyncio.to_thread(own_postgres.stop)
+        gate.opened.set()
+
+        status, answer = await mta.request("POST", "/v1/messages", message("refused@d.test"))
+        assert status == 503 and "database" in answer["error"]
+
+        async def unhealthy():
+            return (await mta.request("GET", "/healthz"))[0] == 503
+
+        await eventually(unhealthy)
+        assert receiver.recipients() == ["answered@d.test"]
+
+        await asyncio.to_thread(own_postgres.start)
+        await eventually(lambda: len(receiver.arrivals) == 2)
+        for delivery in ids:
+            assert (await mta.reaches(delivery, "delivered"))["attempts"] == 1
+        await mta.reaches((await mta.send("after@d.test"))[0], "delivered")
+        assert len(receiver.arrivals) == 3
+
+
+async def test_without_statd_mail_is_accepted_and_waits(system):
+    receiver = await system.receiver()
+    mta = await system.start_mta()
+    (delivery,) = await mta.send("u@d.test")
+    assert (await mta.get("/v1/status"))["destinations"][0]["verdict"] == "no_coordinator"
+    assert not receiver.connections
+    await system.start_statd()
+    await mta.reaches(delivery, "delivered")
+
+
+async def test_a_standby_takes_over_with_the_statistics_and_the_cap_from_reports_alone(system):
+    receiver = await system.receiver()
+    leader = await system.start_statd(process=True)
+    await system.set_rules(ROOMY | {"per_minute": 60_000, "per_hour": 100, "reserve": "0%"})
+    standby = await system.start_statd()
+    mta = await system.start_mta()
+    await mta.send(*(f"early{number}@d.test" for number in range(60)))
+    await eventually(lambda: len(receiver.arrivals) == 60)
+
+    leader.daemon.kill()
+    await system.sql("TRUNCATE statd.ledger")
+    await mta.send(*(f"late{number}@d.test" for number in range(100)))
+
+    async def capped():
+        return await system.sql("SELECT FROM lane WHERE wait_reason = 'hourly_cap'") and await only_in_flight(
+            system, 0
+        )
+
+    await eventually(capped)
+    assert len(receiver.arrivals) == 100
+
+    async def counted():
+        async with aiohttp.request("GET", f"http://{standby.config.statd.metrics}/metrics") as response:
+            return (
+                'ecluse_messages_last_hour{mx="mx.host.test",public_id="one"} 100.0' in await response.text()
+            )
+
+    await eventually(counted)
+
+
+async def test_with_tls_everything_still_speaks_and_a_wrong_secret_is_told(system):
+    tls = issue(system.folder / "pki", ["127.0.0.1"], "host")
+    system.settings["tls"] = {name: str(getattr(tls, name)) for name in ("cert_file", "key_file", "ca_file")}
+    await system.receiver()
+    mta = await system.start(ROOMY)
+    assert mta.url.startswith("https://")
+    await mta.reaches((await mta.send("u@d.test"))[0], "delivered")
+
+    stranger = await system.start_mta("b", process=True, statd={"secret": "another-secret-altogether"})
+    await eventually(lambda: "secret" in stranger.log)
+    assert "another-secret-altogether" not in stranger.log
+
+
+async def test_a_reload_takes_up_new_routes_and_a_bad_file_changes_nothing(system):
+    receiver = await system.receiver()
+    await system.start_statd()
+    mta = await system.start_mta(process=True)
+    good = mta.path.read_text()
+    mta.path.write_text(good + "rutes: {}\n")
+    mta.daemon.send_signal(signal.SIGHUP)
+    await eventually(lambda: "not reloaded" in mta.log)
+    mta.path.write_text(good.replace("out.sender.test", "new.sender.test"))
+    mta.daemon.send_signal(signal.SIGHUP)
+    await eventually(lambda: "msg=reloaded" in mta.log)
+    await mta.reaches((await mta.send("u@d.test"))[0], "delivered")
+    assert [visit.helo for visit in receiver.connections] == ["new.sender.test"]
