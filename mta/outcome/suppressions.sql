@@ -1,0 +1,48 @@
+-- name: add
+WITH given AS (
+    SELECT DISTINCT ON (1, 2, 3, 4)
+           named_fingerprint(address), tenant, topic, reason,
+           CASE WHEN named_fingerprint(address) = fingerprint(address) THEN address END,
+           detail, coalesce(to_timestamp(created_at), now()), to_timestamp(expires_at)
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::float8[], $7::float8[])
+        AS given (address, tenant, topic, reason, detail, created_at, expires_at)
+    ORDER BY 1, 2, 3, 4, 8 DESC  -- One order for all writers, or two could deadlock.
+), stored AS (
+    INSERT INTO suppression (fingerprint, tenant, topic, reason, address, detail, created_at, expires_at)
+    TABLE given
+    ON CONFLICT (fingerprint, tenant, topic, reason) DO UPDATE SET expires_at = excluded.expires_at
+        WHERE suppression.expires_at < coalesce(excluded.expires_at, 'infinity')
+    RETURNING xmax = 0 AS is_new
+)
+SELECT count(*) FROM stored WHERE is_new;
+
+-- name: among
+-- What the function `suppressions` decides at the claim, for mail that is not stored yet.
+SELECT ARRAY(SELECT given FROM unnest($1::text[]) AS given WHERE EXISTS (
+    SELECT FROM suppression
+    WHERE fingerprint = fingerprint(given) AND tenant IN ('', $2) AND topic IN ('', $4)
+      AND (expires_at IS NULL OR expires_at > now())
+      AND ($3::smallint <> 0 OR reason NOT IN ('unsubscribe', 'complaint'))
+));
+
+-- name: page
+SELECT fingerprint, tenant, topic, reason, coalesce(address, encode(fingerprint, 'hex') || '@erased.invalid'),
+       left(detail, 1000), created_at, expires_at
+FROM suppression
+WHERE ($1::text IS NULL OR fingerprint = named_fingerprint($1))
+  AND ($2::text IS NULL OR tenant = $2)
+  AND ($3::text IS NULL OR reason = $3)
+  AND (expires_at IS NULL OR expires_at > now())
+  AND (fingerprint, tenant, topic, reason) > ($4, $5, $6, $7)
+ORDER BY 1, 2, 3, 4 LIMIT $8;
+
+-- name: remove
+-- The count of full days goes too, or the next one would bring the entry back.
+WITH removed AS (
+    DELETE FROM suppression
+    WHERE fingerprint = named_fingerprint($1) AND tenant = $2 AND ($3::text IS NULL OR reason = $3)
+    RETURNING fingerprint, tenant
+), pardoned AS (
+    DELETE FROM strike WHERE fingerprint IN (SELECT fingerprint FROM removed WHERE tenant = '')
+)
+SELECT count(*) FROM removed;

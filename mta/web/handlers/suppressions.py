@@ -1,0 +1,89 @@
+"""The suppression list. A key that belongs to a tenant sees and changes that tenant's entries only."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ecluse.mail import address
+from mta.errors import Forbidden
+from mta.outcome import suppressions
+from mta.outcome.suppressed import MAX_ENTRIES, Entry, Label, Reason
+from mta.records.models import PageSize, Text
+from mta.web.endpoints import Access, Call, endpoint
+
+
+class SuppressionSearch(Struct, forbid_unknown_fields=True):
+    address: Text | None = None
+    tenant: Annotated[Label | None, Meta(description="Empty: the entries that bind every tenant.")] = None
+    reason: Reason | None = None
+    after: Annotated[str | None, Meta(description="The `next` of the previous page.")] = None
+    limit: PageSize = 100
+
+
+class Suppressions(Struct):
+    entries: list[Entry]
+    next: Annotated[str | None, Meta(description="Pass it as `after`. Null on the last page.")]
+
+
+class NewSuppressions(Struct, forbid_unknown_fields=True):
+    entries: Annotated[list[Entry], Meta(min_length=1, max_length=MAX_ENTRIES)]
+
+
+class Added(Struct):
+    added: Annotated[int, Meta(description="The others were there already.")]
+
+
+class Removal(Struct, forbid_unknown_fields=True):
+    address: Text
+    tenant: Annotated[
+        Label,
+        Meta(description="Empty: the key's tenant, or for the admin the entries that bind every tenant."),
+    ] = ""
+    reason: Annotated[Reason | None, Meta(description="Left out: any.")] = None
+
+
+class Removed(Struct):
+    removed: int
+
+
+@endpoint("GET", "/v1/suppressions", Access.READ)
+async def search(call: Call, query: SuppressionSearch) -> Suppressions:
+    """List suppressed addresses, in no useful order."""
+    entries, after = await suppressions.page(
+        call.services.pool,
+        address=query.address and address.parse(query.address).address,
+        tenant=call.caller.tenant if query.tenant is None else _own(call, query.tenant),
+        reason=query.reason,
+        after=query.after,
+        limit=query.limit,
+    )
+    return Suppressions(entries, after)
+
+
+@endpoint("POST", "/v1/suppressions", Access.SEND)
+async def add(call: Call, body: NewSuppressions) -> Added:
+    """Suppress addresses. All are stored, or none. Mail that is queued for them will be skipped."""
+    entries = [
+        msgspec.structs.replace(
+            entry, address=address.parse(entry.address).address, tenant=_own(call, entry.tenant)
+        )
+        for entry in body.entries
+    ]
+    return Added(await suppressions.add(call.services.pool, entries))
+
+
+@endpoint("POST", "/v1/suppressions/remove", Access.SEND)
+async def remove(call: Call, body: Removal) -> Removed:
+    """Remove the entries that an address has for one tenant, or those that it has for all of them."""
+    mailbox, tenant = address.parse(body.address), _own(call, body.tenant)
+    return Removed(await suppressions.remove(call.services.pool, mailbox.address, tenant, body.reason))
+
+
+def _own(call: Call, tenant: str) -> str:
+    """The tenant that a request is about."""
+    if call.caller.tenant is None:
+        return tenant
+    if tenant not in ("", call.caller.tenant):
+        raise Forbidden(f"tenant: this key belongs to {call.caller.tenant}")
+    return call.caller.tenant
