@@ -65,19 +65,23 @@ class RecipientList:
 
     def __iter__(self) -> Iterator[Recipient | Duplicate | BadRow]:
         seen: set[str] = set()
+        for row in self.rows():
+            if isinstance(row, BadRow):
+                yield row
+            elif (key := row.address.lower()) in seen:
+                yield Duplicate(row.line, row.address)
+            else:
+                seen.add(key)
+                yield row
+
+    def rows(self) -> Iterator[Recipient | BadRow]:
+        """Every row that is not empty, even one that repeats an address."""
         lines = islice(self._lines(), self._header_lines, None)
         for line, _, cells in _rows(lines, self._separator, self._header_lines + 1):
             if cells is None:
                 yield BadRow(line, 'a " opens a cell and does not close it')
             elif (text := "".join(cells)) and not text.isspace():
-                row = BadRow(line, "it holds a NUL character") if "\0" in text else self._read(line, cells)
-                if isinstance(row, BadRow):
-                    yield row
-                elif (key := row.address.lower()) in seen:
-                    yield Duplicate(line, row.address)
-                else:
-                    seen.add(key)
-                    yield row
+                yield BadRow(line, "it holds a NUL character") if "\0" in text else self._read(line, cells)
 
     def _read(self, line: int, cells: list[str]) -> Recipient | BadRow:
         width = len(self._names)
