@@ -15,8 +15,9 @@ from typing import NamedTuple
 from ecluse.lease import LEASE
 from ecluse.limits.spec import BudgetKey
 from ecluse.limits.window import Span
+from ecluse.messages import path_from
 from ecluse.terms import Flow, Path, Verdict
-from ecluse.v1 import stat_pb2, terms_pb2
+from ecluse.v1 import stat_pb2
 from ecluse.v1.admin_pb2 import Feedback
 from ecluse.v1.stat_pb2 import FromChild, Hello, ToChild
 from statd.engine.agenda import Agenda
@@ -106,7 +107,7 @@ class Engine:
             self._free_slots(earlier, now)
         session = self._sessions[hello.host, hello.child] = Session(hello.host, hello.child)
         for held in hello.slots:
-            path = self._holdings.add_path(session, held.id, _path(held.path), now)
+            path = self._holdings.add_path(session, held.id, path_from(held.path), now)
             self._granter.recall(self._granter.add_slot(path, held.id, now), now)
             path.forgotten = True
         self._agenda.plan(now + LEASE, self._check_lease, session)
@@ -177,7 +178,7 @@ class Engine:
     def _take_news(self, session: Session, message: FromChild, now: float) -> None:
         holdings, child = self._holdings, (session.host, session.child)
         for new in message.paths:
-            holdings.add_path(session, new.id, _path(new.path), now)
+            holdings.add_path(session, new.id, path_from(new.path), now)
         for flow in message.flows:
             holdings.add_flow(session, flow)
         for number in message.cancelled_asks:
@@ -248,7 +249,3 @@ class Engine:
         if self._sessions.get(name) is session:
             del self._sessions[name]
             self.statistics.forget(name)
-
-
-def _path(path: terms_pb2.Path) -> Path:
-    return Path(path.public_id, path.mx, path.address, path.relay, path.source, path.helo, path.verify)
