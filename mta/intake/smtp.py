@@ -1,9 +1,127 @@
-import contextlib
-from collections.abc import AsyncIterator
+"""SMTP submission (RFC 6409): mail from a client that has a token, or is on a trusted network.
 
+AUTH is ours because aiosmtpd never awaits an authenticator, and would let every password in. The token is
+checked again for each message, so that revoking a key also stops the connections that are open.
+"""
+
+import asyncio
+import binascii
+import contextlib
+import re
+import time
+from base64 import b64decode
+
+from ecluse.mail import address
+from ecluse.values import is_loopback
+from mta.errors import Forbidden, Unauthorized
+from mta.intake.keys import Caller
+from mta.intake.smtpd import Conversation, Listener, Refusal, serving
+from mta.intake.validate import prepare_raw
 from mta.services import Services
 
+MOST_LOGINS = 3  # Wrong passwords on one connection.
+TRUSTED = Caller("trusted network")
 
-@contextlib.asynccontextmanager
-async def listening(services: Services) -> AsyncIterator[None]:
-    yield
+
+def listening(services: Services) -> contextlib.AbstractAsyncContextManager[None]:
+    return serving(services, services.config.mta.submission, Submitter)
+
+
+class Submitter(Conversation):
+    commands = (*Conversation.commands, "AUTH")
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._caller = TRUSTED
+        self._logins_left = MOST_LOGINS
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._token, self.is_known = "", False  # After STARTTLS too (RFC 3207 4.2).
+        super().connection_made(transport)
+
+    def extensions(self) -> list[str]:
+        return [*super().extensions(), "AUTH PLAIN LOGIN"] if self._is_private else super().extensions()
+
+    async def check_sender(self, sender: str) -> None:
+        if self._token:
+            self._caller = await self.services.keys.identify(self._token)
+        elif self.services.config.mta.trusts(self.client):
+            self._caller, self.is_known = TRUSTED, True
+        else:
+            raise Unauthorized("log in first, with an API key as the password")
+        if sender:
+            _check_address(sender, "553 5.1.7", bare_host=True)
+
+    def check_recipient(self, recipient: str) -> None:
+        _check_address(recipient, "553 5.1.3", bare_host=False)
+
+    async def store(self, sender: str, recipients: list[str], message: bytes) -> str:
+        prepared = prepare_raw(
+            sender, recipients, message, now=time.time(), max_size=self.max_size, received=self._trace()
+        )
+        reachable = "." in address.domain_of(prepared.sender)
+        [receipt] = await self.services.intake.accept([self._caller.submission(prepared, notify=reachable)])
+        first, *others = receipt.deliveries
+        return f"queued as {first} and {len(others)} more" if others else f"queued as {first}"
+
+    async def smtp_AUTH(self, arg: str | None) -> None:
+        await self.answer(self._log_in(*(arg or "").partition(" ")[::2]))
+        if not self._logins_left:
+            self.hang_up("4.7.0 too many wrong passwords")
+
+    async def _log_in(self, mechanism: str, first_words: str) -> str:
+        assert self.session and self.envelope
+        if not self.session.extended_smtp or self._token or self.envelope.mail_from is not None:
+            return "503 5.5.1 AUTH comes once, after EHLO and before MAIL"
+        if not self._is_private:
+            return "538 5.7.11 use STARTTLS first"
+        if mechanism.upper() == "PLAIN":
+            token = _decoded(first_words or await self._ask("")).rpartition("\0")[2]
+        elif mechanism.upper() == "LOGIN":
+            _decoded(first_words or await self._ask("VXNlcm5hbWU6"))  # Username:, which can be anything.
+            token = _decoded(await self._ask("UGFzc3dvcmQ6"))  # Password:
+        else:
+            return "504 5.5.4 the mechanisms are PLAIN and LOGIN"
+        try:
+            if not (await self.services.keys.identify(token)).may_send:
+                raise Forbidden("this key is read-only")
+        except (Unauthorized, Forbidden) as error:
+            self._logins_left -= 1
+            return f"535 5.7.8 {error}"
+        self._token, self.is_known = token, True
+        self.renew()
+        return "235 2.7.0 OK"
+
+    async def _ask(self, challenge: str) -> str:
+        await self.push(f"334 {challenge}")
+        try:
+            return (await self._reader.readline()).decode()
+        except ValueError:
+            raise Refusal("501 5.5.2 the answer is too long, or is not base64") from None
+
+    @property
+    def _is_private(self) -> bool:
+        return self.is_encrypted or is_loopback(self.client)
+
+    def _trace(self) -> str:
+        """The clauses of the Received header (RFC 5321 4.4, RFC 3848)."""
+        assert self.session
+        greeting = re.sub(r"[^\w.:\[\]-]", "?", (self.session.host_name or "")[:255])
+        literal = f"IPv6:{self.client}" if ":" in self.client else self.client
+        protocol = "ESMTP" if self.session.extended_smtp else "SMTP"
+        protocol += ("S" if self.is_encrypted else "") + ("A" if self._token else "")
+        return f"from {greeting} ([{literal}]) by {self.hostname} with {protocol}"
+
+
+def _check_address(text: str, codes: str, *, bare_host: bool) -> None:
+    try:
+        address.parse(text, bare_host=bare_host)
+    except address.BadAddress as error:
+        raise Refusal(f"{codes} {error}") from None
+
+
+def _decoded(words: str) -> str:
+    try:
+        return b64decode(words.strip().encode(errors="replace"), validate=True).decode(errors="replace")
+    except binascii.Error:
+        raise Refusal("501 5.5.2 the login is cancelled, or is not base64") from None

@@ -1,0 +1,88 @@
+"""`ecluse campaigns`: what was sent to lists, and what became of it."""
+
+from typing import Any
+
+import click
+
+from ecluse.terms import EcluseError, State
+from eclusectl.cli import json_option, pass_client, yes_option
+from eclusectl.client import Client
+from eclusectl.output import confirm, print_fields, print_json, print_table, say
+
+
+@click.group()
+def command() -> None:
+    """List campaigns, count their results, or cancel one.
+
+    \b
+    ecluse campaigns list
+    ecluse campaigns show spring-sale
+    ecluse campaigns cancel spring-sale
+    """
+
+
+@command.command("list")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True, help="How many.")
+@json_option
+@pass_client
+def list_campaigns(client: Client, limit: int, as_json: bool) -> None:
+    """List campaigns, the newest first."""
+    answer = client.get("/v1/campaigns", limit=limit)
+    if as_json:
+        return print_json(answer)
+    rows = [
+        (
+            str(each["id"]),
+            each["name"],
+            each["tenant"],
+            each["recipients"],
+            each["created_at"],
+            each["cancelled_at"],
+        )
+        for each in answer["campaigns"]
+    ]
+    return print_table(("Id", "Name", "Tenant", "Recipients", "Created", "Cancelled"), rows, "No campaigns.")
+
+
+@command.command()
+@click.argument("campaign", metavar="NAME_OR_ID")
+@json_option
+@pass_client
+def show(client: Client, campaign: str, as_json: bool) -> None:
+    """Count a campaign's deliveries by state, and by variant."""
+    results = client.get(f"/v1/campaigns/{_find(client, campaign)['id']}")
+    if as_json:
+        return print_json(results)
+    names = ("name", "tenant", "class", "route", "topic", "recipients", "created_at", "cancelled_at")
+    print_fields({name.removesuffix("_at").capitalize(): results[name] for name in names})
+    say()
+    columns = {"All": results["counts"]} | {
+        f"Variant {name}": each for name, each in results["variants"].items()
+    }
+    rows = [(state, *(counts.get(state, 0) for counts in columns.values())) for state in State]
+    return print_table(("State", *columns), rows)
+
+
+@command.command()
+@click.argument("campaign", metavar="NAME_OR_ID")
+@yes_option
+@json_option
+@pass_client
+def cancel(client: Client, campaign: str, yes: bool, as_json: bool) -> None:
+    """Cancel what is still queued. The campaign then takes no more rows."""
+    found = _find(client, campaign)
+    confirm(f"Cancel what is still queued of {found['name']!r}?", yes)
+    answer = client.post(f"/v1/campaigns/{found['id']}/cancel")
+    return print_json(answer) if as_json else say(f"Cancelled {answer['cancelled']:,}.")
+
+
+def _find(client: Client, name_or_id: str) -> dict[str, Any]:
+    found: list[dict[str, Any]] = client.get("/v1/campaigns", name=name_or_id)["campaigns"]
+    if not found and name_or_id.isascii() and name_or_id.isdigit():
+        found = client.get("/v1/campaigns", id=name_or_id)["campaigns"]
+    if len(found) > 1:
+        choices = ", ".join(f"{each['id']} ({each['tenant']})" for each in found)
+        raise EcluseError(f"several tenants have a campaign {name_or_id!r}; give its id: {choices}")
+    if not found:
+        raise EcluseError(f"there is no campaign {name_or_id!r}; see ecluse campaigns list")
+    return found[0]

@@ -1,0 +1,121 @@
+"""`ecluse send`: submit saved messages, or a campaign to a list."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ecluse.terms import Class
+from eclusectl.cli import json_option, pass_client, yes_option
+from eclusectl.client import ApiError, Client
+from eclusectl.output import harmless, print_json, print_table
+from mta.intake.raw import Invalid, read_envelope
+
+LARGEST_FILE = 90_000_000  # In base64, about the most that a request may hold.
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True)
+)
+@click.option("--from", "sender", metavar="ADDRESS", help="The envelope sender. Default: From.")
+@click.option(
+    "--to", metavar="ADDRESS", multiple=True, help="A recipient; repeat it. Default: To, Cc and Bcc."
+)
+@click.option(
+    "--class",
+    "mail_class",
+    type=click.Choice([each.label for each in Class], case_sensitive=False),
+    help="Its precedence.",
+)
+@click.option("--route", metavar="NAME", help="The route that it leaves by.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="A label to find it by; repeat it.")
+@click.option("--list", "list_path", metavar="FILE.csv", type=Path, help="The recipients of a campaign.")
+@click.option("--encoding", metavar="NAME", default="utf-8", show_default=True, help="The list's encoding.")
+@click.option("--dry-run", is_flag=True, help="Show a campaign's preview, and queue nothing.")
+@yes_option
+@json_option
+@pass_client
+def command(
+    client: Client,
+    files: tuple[Path, ...],
+    sender: str | None,
+    to: tuple[str, ...],
+    mail_class: str | None,
+    route: str | None,
+    tags: tuple[str, ...],
+    list_path: Path | None,
+    encoding: str,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Submit saved messages, or a personalised campaign.
+
+    A campaign is shown first, with what is wrong in its list and when it will have left. If it is
+    interrupted, run it again: nobody gets it twice. Options replace what a file says.
+
+    \b
+    ecluse send hello.eml
+    ecluse send code.eml --to zoe@example.com --class transactional
+    ecluse send spring.yaml --list customers.csv
+    """
+    options = {"from": sender, "to": to, "class": mail_class, "route": route, "tags": tags}
+    given = {name: value for name, value in options.items() if value}
+    if not all(text.isprintable() for text in (sender or "", route or "", *to, *tags)):
+        raise click.UsageError("an option holds a character that cannot be printed")
+    if list_path is None:
+        if dry_run or any(file.suffix.lower() in (".yaml", ".yml") for file in files):
+            raise click.UsageError("a campaign needs its recipients: add --list FILE.csv")
+        return _send_messages(client, files, given, as_json)
+    if len(files) > 1 or to:
+        raise click.UsageError("--list goes with one campaign file, and without --to")
+
+    from eclusectl import campaignfile, mailing  # A single message need not wait for these to load.
+
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        campaign = campaignfile.load(files[0]) | given
+        report = mailing.send(client, campaign, list_path, encoding, yes=yes, dry_run=dry_run)
+    return print_json(report) if as_json else None
+
+
+def _send_messages(client: Client, files: tuple[Path, ...], given: dict[str, Any], as_json: bool) -> None:
+    """A file that is refused does not stop the others. What was queued is printed whatever happens."""
+    deliveries: list[dict[str, Any]] = []
+    refused = False
+    try:
+        for file in files:
+            try:
+                answer = client.post("/v1/messages", _message(file, given))
+                deliveries += [{**delivery, "file": str(file)} for delivery in answer["deliveries"]]
+            except (Invalid, ApiError) as error:
+                if isinstance(error, ApiError) and error.status not in (400, 413):
+                    raise
+                click.echo(harmless(f"ecluse: {file}: {error}"), err=True)
+                refused = True
+    finally:
+        if as_json:
+            print_json({"deliveries": deliveries})
+        elif deliveries:
+            rows = [(str(each["id"]), each["to"], each["file"]) for each in deliveries]
+            print_table(("Delivery", "To", "File"), rows)
+    if refused:
+        sys.exit(1)
+
+
+def _message(file: Path, given: dict[str, Any]) -> dict[str, Any]:
+    try:
+        with click.open_file(file, "rb") as stream:
+            data = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise Invalid(f"it cannot be read: {error.strerror}") from None
+    if len(data) > LARGEST_FILE:
+        raise Invalid(f"it is larger than {LARGEST_FILE:,} bytes")
+    if "from" in given and "to" in given:
+        return {"raw_base64": data, **given}
+    sender, recipients = read_envelope(data)
+    if not recipients and "to" not in given:
+        raise Invalid("the message has no To, Cc or Bcc header: add --to ADDRESS")
+    return {"raw_base64": data, "from": sender, "to": recipients, **given}

@@ -1,0 +1,233 @@
+"""Campaigns: a content that is stored once, and takes its recipients over as many requests as it needs.
+
+Every step can be repeated. The name finds a campaign again, and an address is recorded in the commit that
+queues its delivery, so offering it twice queues it once.
+"""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from ecluse.db.connect import Connection, Pool, load_queries
+from ecluse.mail import address, content
+from ecluse.mail.template import Templates, variant_for
+from ecluse.terms import DEFAULT, Class, EcluseError, State
+from mta.errors import Conflict
+from mta.intake import models
+from mta.intake.keys import Caller
+from mta.intake.submission import Content, Submission
+from mta.intake.validate import Prepared, prepare_campaign
+from mta.records import act
+from mta.records.models import Filter
+from mta.services import Services
+
+SQL = load_queries("mta.intake", "campaigns.sql")
+MAX_VALUES = 100_000  # Bytes of one row's variables.
+
+
+class Row(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A recipient, and the values for the templates. Values that no template uses are not kept."""
+
+    to: str
+    variables: dict[str, str] = {}
+
+
+class Refused(msgspec.Struct):
+    index: int
+    cause: str
+
+
+class Loaded(msgspec.Struct):
+    queued: int
+    already_queued: int
+    refused: list[Refused]
+
+
+class Stored(msgspec.Struct, rename={"mail_class": "class"}):
+    """A row of `campaign`, with what its content says of it."""
+
+    id: int
+    tenant: str
+    name: str
+    digest: bytes
+    mail_class: Class
+    route: str
+    variables: list[str]
+    variants: bytes
+    send_at: float | None
+    expires_at: float | None
+    recipients: int
+    created_at: float
+    cancelled_at: float | None
+    sender: str
+    topic: str
+    message_id: str
+
+    @property
+    def weights(self) -> dict[str, int]:
+        return msgspec.json.decode(self.variants, type=dict[str, int])
+
+
+class Draft(NamedTuple):
+    """A campaign that is valid and that its caller may send. It is not stored yet."""
+
+    submission: Submission
+    templates: Templates
+    digest: bytes
+
+
+def draft(services: Services, caller: Caller, campaign: models.Campaign) -> Draft:
+    settings = services.config.mta
+    prepared, templates = prepare_campaign(
+        campaign,
+        tenant=caller.tenant or DEFAULT,
+        now=time.time(),
+        max_size=settings.max_message_size,
+        public_url=settings.public_url,
+    )
+    submission = caller.submission(prepared, tags=campaign.tags, topic=campaign.topic or "")
+    assert isinstance(submission.content, Content)
+    submission = submission._replace(
+        content=submission.content._replace(personalised=True),
+        send_at=campaign.send_at.timestamp() if campaign.send_at else None,
+        expires_at=campaign.expires_at.timestamp() if campaign.expires_at else None,
+    )
+    digest = hashlib.sha256(msgspec.msgpack.encode(campaign, order="sorted")).digest()
+    return Draft(submission, templates, digest)
+
+
+async def find(
+    database: Pool | Connection,
+    tenant: str | None,
+    *,
+    id_: int | None = None,
+    name: str | None = None,
+    before: int | None = None,
+    limit: int = 1,
+) -> list[Stored]:
+    """The newest first. With no tenant, everyone's."""
+    rows = await database.fetch(SQL["find"], tenant, id_, name, before, limit)
+    return [msgspec.convert(dict(row), Stored) for row in rows]
+
+
+async def earlier_run(database: Pool | Connection, draft: Draft) -> Stored | None:
+    """The same campaign, if it is stored already. Raises Conflict if its name cannot be used."""
+    name = draft.templates.campaign.name
+    for stored in await find(database, draft.submission.tenant, name=name):
+        if stored.cancelled_at:
+            raise _cancelled(stored)
+        if stored.digest != draft.digest:
+            raise Conflict(
+                f"the campaign {name!r} exists with other content or settings, and {stored.recipients:,} "
+                "recipients: put it back as it was to go on, or give this one another name"
+            )
+        return stored
+    return None
+
+
+async def create(services: Services, draft: Draft) -> Stored:
+    submission, campaign = draft.submission, draft.templates.campaign
+    async with services.intake.transaction() as transaction:
+        connection = transaction.connection
+        await connection.execute(SQL["take_name"], submission.tenant, campaign.name)
+        if stored := await earlier_run(connection, draft):
+            body = content.encode(msgspec.structs.replace(campaign, message_id=stored.message_id))
+            await connection.execute(SQL["restore_body"], stored.id, body)
+            return stored
+        [receipt] = await transaction.add([submission])
+        await connection.execute(
+            SQL["create"],
+            *(receipt.content, submission.tenant, campaign.name, draft.digest),
+            *(submission.mail_class, submission.route, sorted(draft.templates.names)),
+            msgspec.json.encode({variant.name: variant.weight for variant in campaign.variants}),
+            *(submission.send_at, submission.expires_at),
+        )
+        return (await find(connection, None, id_=receipt.content))[0]
+
+
+async def add(services: Services, caller: Caller, stored: Stored, rows: Sequence[Row]) -> Loaded:
+    """Queue the rows that are good and new, all in one commit."""
+    if stored.cancelled_at:
+        raise _cancelled(stored)
+    submission = _submission(caller, stored)
+    addresses, values, refused = _sort_out(rows, stored.variables)
+    variants = _variants(stored, addresses)
+    async with services.intake.transaction() as transaction:
+        connection = transaction.connection
+        if new := await connection.fetchval(SQL["enrol"], stored.id, addresses, variants):
+            recipients, variables = [addresses[at] for at in new], [values[at] for at in new]
+            await transaction.add([submission._replace(recipients=recipients, variables=variables)])
+            [(is_open, has_body)] = await connection.fetch(SQL["count_in"], stored.id, len(new))
+            if not is_open:
+                raise _cancelled(stored)
+            if not has_body:
+                raise Conflict(
+                    f"retention has removed the content of {stored.name!r}: submit the campaign again"
+                )
+    return Loaded(len(new), len(addresses) - len(new), refused)
+
+
+async def screen(
+    pool: Pool, addresses: list[str], campaign: int | None, tenant: str, mail_class: Class, topic: str
+) -> tuple[list[int], list[int]]:
+    """The places of the addresses that the campaign has queued, and of the others that are suppressed."""
+    [(queued, suppressed)] = await pool.fetch(SQL["screen"], addresses, campaign, tenant, mail_class, topic)
+    return queued, suppressed
+
+
+async def cancel(pool: Pool, stored: Stored) -> int:
+    await pool.execute(SQL["close"], stored.id)
+    return (await act.cancel(pool, Filter(content=stored.id), None)).changed
+
+
+async def count_variants(pool: Pool, stored: Stored) -> dict[str, dict[State, int]]:
+    names = list(stored.weights)
+    if names == [""]:
+        return {}
+    counts = {name: dict.fromkeys(State, 0) for name in names}
+    for variant, state, number in await pool.fetch(SQL["count_variants"], stored.id):
+        counts[names[variant]][State(state)] = number
+    return counts
+
+
+def _submission(caller: Caller, stored: Stored) -> Submission:
+    """Another key of the tenant may have made the campaign, so this caller's rights are checked too."""
+    domains = frozenset({address.domain_of(stored.sender)})
+    prepared = Prepared(stored.sender, domains, [], stored.message_id, b"", stored.mail_class, stored.route)
+    return caller.submission(prepared)._replace(
+        content=stored.id, tenant=stored.tenant, send_at=stored.send_at, expires_at=stored.expires_at
+    )
+
+
+def _sort_out(rows: Sequence[Row], names: list[str]) -> tuple[list[str], list[bytes], list[Refused]]:
+    addresses, values, refused = [], [], []
+    for index, row in enumerate(rows):
+        try:
+            to = address.parse(row.to).address
+            encoded = msgspec.json.encode({name: row.variables[name] for name in names})
+            if len(encoded) > MAX_VALUES:
+                raise EcluseError(f"its values come to more than {MAX_VALUES:,} bytes")
+        except KeyError as missing:
+            refused.append(Refused(index, f"no value for {missing.args[0]}"))
+        except EcluseError as error:
+            refused.append(Refused(index, str(error)))
+        else:
+            addresses.append(to)
+            values.append(encoded)
+    return addresses, values, refused
+
+
+def _variants(stored: Stored, addresses: list[str]) -> list[int]:
+    """The number of each address's variant. A child will come to the same, from the name and the weights."""
+    weights, blank = stored.weights, content.Wording("", None, None, {})
+    variants = [content.Variant(name, weight, blank) for name, weight in weights.items()]
+    outline = content.Campaign("", stored.name, "", "", address.Mailbox("", ""), variants, [])
+    numbers = {name: number for number, name in enumerate(weights)}
+    return [numbers[variant_for(outline, to).name] for to in addresses]
+
+
+def _cancelled(stored: Stored) -> Conflict:
+    return Conflict(f"the campaign {stored.name!r} is cancelled and takes no more rows; use another name")

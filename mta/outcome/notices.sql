@@ -1,0 +1,25 @@
+-- name: any_due
+SELECT EXISTS (SELECT FROM notice WHERE due_at <= now());
+
+-- name: take
+-- A delivery that has gone, or is being tried again, needs no notice any more.
+WITH taken AS (
+    DELETE FROM notice WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM notice WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
+    )) RETURNING delivery
+)
+SELECT failed.id, failed.state, failed.recipient, lane.tenant, lane.class, lane.route,
+       content.sender, content.message_id, content.accepted_at, substring(content.body FOR $2) AS start,
+       CASE WHEN last.outcome = 'bounced' THEN last.reply ELSE failed.reply END AS reply,
+       CASE WHEN failed.state <> 'skipped' THEN last.mx END AS mx
+FROM (SELECT DISTINCT delivery AS id FROM taken) AS wanted
+CROSS JOIN LATERAL (SELECT * FROM delivery WHERE id = wanted.id LIMIT 1) AS failed
+JOIN content ON content.id = failed.content
+JOIN lane ON lane.id = failed.lane
+LEFT JOIN LATERAL (
+    SELECT * FROM refusal WHERE delivery = failed.id AND outcome <> 'complained' ORDER BY at DESC LIMIT 1
+) AS last ON true
+WHERE failed.state IN ('failed', 'expired', 'skipped') OR last.outcome = 'bounced';
+
+-- name: want
+INSERT INTO notice (delivery, due_at) SELECT unnest($1::bigint[]), now() + make_interval(secs => $2);

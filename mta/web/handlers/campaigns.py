@@ -1,0 +1,221 @@
+"""Preview a campaign, store it, give it recipients, count its results, cancel it."""
+
+import time
+from datetime import datetime
+from typing import Annotated, Any, cast
+
+from msgspec import Meta, Struct, field
+
+from ecluse.mail import address
+from ecluse.mail.links import UNSUBSCRIBE_PATH
+from ecluse.mail.template import variant_for
+from ecluse.terms import DEFAULT, Class, State
+from mta.errors import NotFound, OverQuota, Unavailable
+from mta.intake import campaigns
+from mta.intake.campaigns import Draft, Loaded, Row, Stored
+from mta.intake.models import MAX_BATCH, Campaign, ClassName, Name, Topic
+from mta.records import find
+from mta.records.models import Filter, Id, PageSize, moment
+from mta.status.models import MailForecast
+from mta.web.endpoints import Access, Call, endpoint
+
+MOST_DOMAINS = 2000
+
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Rows = Annotated[list[Row], Meta(min_length=1, max_length=MAX_BATCH)]
+Places = Annotated[list[int], Meta(description="Indexes in `addresses`, from 0.")]
+
+
+class StoredCampaign(Struct, kw_only=True):
+    id: int
+    name: str
+    tenant: str
+    mail_class: ClassName = field(name="class")
+    route: str
+    topic: str | None
+    variables: Annotated[list[str], Meta(description="What each row must have.")]
+    recipients: Annotated[int, Meta(description="How many have been queued.")]
+    created_at: datetime
+    cancelled_at: datetime | None
+
+
+class CampaignResults(StoredCampaign, kw_only=True):
+    counts: dict[State, int]
+    variants: Annotated[dict[str, dict[State, int]], Meta(description="The same counts, by variant.")]
+
+
+class CampaignSearch(Struct, forbid_unknown_fields=True):
+    id: Id | None = None
+    name: Name | None = None
+    before: Annotated[Id | None, Meta(description="The `next` of the previous page.")] = None
+    limit: PageSize = 100
+
+
+class Campaigns(Struct):
+    campaigns: list[StoredCampaign]
+    next: Annotated[int | None, Meta(description="Pass it as `before`. Null on the last page.")]
+
+
+class CampaignPlan(Struct, forbid_unknown_fields=True):
+    campaign: Campaign
+    sample: Annotated[Row | None, Meta(description="A row to render.")] = None
+    recipients: Annotated[Count, Meta(description="How many would be queued.")] = 0
+    domains: Annotated[
+        dict[str, Count], Meta(max_length=MOST_DOMAINS, description="Recipients by domain, for a forecast.")
+    ] = {}
+
+
+class Sample(Struct):
+    to: str
+    variant: str
+    subject: str
+    text: str | None
+    html: str | None
+    headers: dict[str, str]
+
+
+class CampaignPreview(Struct, kw_only=True):
+    id: Annotated[int | None, Meta(description="Set if this campaign is stored already.")]
+    mail_class: ClassName = field(name="class")
+    route: str
+    topic: str | None
+    variables: Annotated[list[str], Meta(description="What each row must have.")]
+    sample: Sample | None
+    forecast: MailForecast | None
+    refusal: Annotated[str | None, Meta(description="Why so many could not be queued now.")]
+
+
+class Screening(Struct, forbid_unknown_fields=True):
+    """Addresses, with the `id`, `class` and `topic` that a preview gave."""
+
+    addresses: Annotated[list[str], Meta(max_length=MAX_BATCH, description="Bare, with ASCII domains.")]
+    id: Id | None = None
+    mail_class: ClassName = field(name="class", default="bulk")
+    topic: Topic | None = None
+
+
+class Screened(Struct):
+    already_queued: Places
+    suppressed: Places
+
+
+class Cancelled(Struct):
+    cancelled: int
+
+
+@endpoint("POST", "/v1/campaigns/preview", Access.SEND, large=True)
+async def preview(call: Call, body: CampaignPlan) -> CampaignPreview:
+    """Check a campaign, render a sample, and forecast when it will have left. Nothing is stored."""
+    services = call.services
+    draft = campaigns.draft(services, call.caller, body.campaign)
+    mail = draft.submission
+    due_at, expires_at = services.intake.span(mail, time.time())
+    stored = await campaigns.earlier_run(services.pool, draft)
+    forecast = refusal = None
+    try:
+        if body.recipients:
+            await services.admission.check(
+                mail.tenant, mail.mail_class, mail.route, body.recipients, due_at, expires_at
+            )
+    except (OverQuota, Unavailable) as error:
+        refusal = str(error)
+    if domains := {
+        name: count for domain, count in body.domains.items() if (name := address.ascii_domain(domain))
+    }:
+        forecast = await services.board.preview_mail(
+            domains, mail.route, mail.tenant, mail.mail_class, mail.send_at
+        )
+    return CampaignPreview(
+        id=stored.id if stored else None,
+        mail_class=cast(ClassName, mail.mail_class.label),
+        route=mail.route,
+        topic=body.campaign.topic,
+        variables=sorted(draft.templates.names),
+        sample=_sample(draft, body.sample, services.config.mta.public_url) if body.sample else None,
+        forecast=forecast,
+        refusal=refusal,
+    )
+
+
+@endpoint("POST", "/v1/campaigns/screen", Access.SEND)
+async def screen(call: Call, body: Screening) -> Screened:
+    """Say which addresses a campaign has queued already, and which of the others are suppressed."""
+    tenant = (
+        (call.caller.tenant or DEFAULT) if body.id is None else (await _stored(call, str(body.id))).tenant
+    )
+    mail_class = Class[body.mail_class.upper()]
+    pool = call.services.pool
+    return Screened(
+        *await campaigns.screen(pool, body.addresses, body.id, tenant, mail_class, body.topic or "")
+    )
+
+
+@endpoint("POST", "/v1/campaigns", Access.SEND, status=201, large=True)
+async def create(call: Call, body: Campaign) -> StoredCampaign:
+    """Store a campaign. The same request again gives the same one; other content under its name, 409."""
+    draft = campaigns.draft(call.services, call.caller, body)
+    return StoredCampaign(**_fields(await campaigns.create(call.services, draft)))
+
+
+@endpoint("POST", "/v1/campaigns/{id}/recipients", Access.SEND, status=202, large=True)
+async def add_recipients(call: Call, body: Rows) -> Loaded:
+    """Queue the campaign for these rows. An address is queued once, however often it is given."""
+    stored = await _stored(call, call.request.match_info["id"])
+    return await campaigns.add(call.services, call.caller, stored, body)
+
+
+@endpoint("GET", "/v1/campaigns", Access.READ)
+async def search(call: Call, query: CampaignSearch) -> Campaigns:
+    """List campaigns, newest first."""
+    found = await campaigns.find(
+        call.services.pool,
+        call.caller.tenant,
+        id_=query.id,
+        name=query.name,
+        before=query.before,
+        limit=query.limit + 1,
+    )
+    page = [StoredCampaign(**_fields(stored)) for stored in found[: query.limit]]
+    return Campaigns(page, page[-1].id if len(found) > query.limit else None)
+
+
+@endpoint("GET", "/v1/campaigns/{id}", Access.READ)
+async def results(call: Call) -> CampaignResults:
+    """A campaign, with its deliveries counted by state."""
+    stored, pool = await _stored(call, call.request.match_info["id"]), call.services.pool
+    counts = await find.count(pool, Filter(content=stored.id), None)
+    return CampaignResults(
+        **_fields(stored), counts=counts, variants=await campaigns.count_variants(pool, stored)
+    )
+
+
+@endpoint("POST", "/v1/campaigns/{id}/cancel", Access.SEND)
+async def cancel(call: Call) -> Cancelled:
+    """Cancel what has not left yet. The campaign then takes no more rows."""
+    stored = await _stored(call, call.request.match_info["id"])
+    return Cancelled(await campaigns.cancel(call.services.pool, stored))
+
+
+async def _stored(call: Call, text: str) -> Stored:
+    is_id = text.isdecimal() and len(text) < 19
+    if is_id and (found := await campaigns.find(call.services.pool, call.caller.tenant, id_=int(text))):
+        return found[0]
+    raise NotFound(f"there is no campaign {address.show(text)}")
+
+
+def _fields(stored: Stored) -> dict[str, Any]:
+    as_stored = ("id", "name", "tenant", "route", "variables", "recipients")
+    return {name: getattr(stored, name) for name in as_stored} | {
+        "mail_class": stored.mail_class.label,
+        "topic": stored.topic or None,
+        "created_at": moment(int(stored.created_at)),
+        "cancelled_at": stored.cancelled_at and moment(int(stored.cancelled_at)),
+    }
+
+
+def _sample(draft: Draft, row: Row, public_url: str | None) -> Sample:
+    """Its unsubscribe link is not a working one: whoever tried it would unsubscribe a real person."""
+    to = address.parse(row.to).address
+    wording = draft.templates.render(to, row.variables, f"{public_url}{UNSUBSCRIBE_PATH}SAMPLE")
+    variant = variant_for(draft.templates.campaign, to).name
+    return Sample(to, variant, wording.subject, wording.text, wording.html, wording.headers)
