@@ -1,0 +1,39 @@
+"""`ecluse erase`: forget a recipient."""
+
+import click
+
+from eclusectl.cli import json_option, pass_client, yes_option
+from eclusectl.client import Client
+from eclusectl.output import confirm, harmless, print_fields, print_json
+
+
+@click.command()
+@click.argument("address")
+@yes_option
+@json_option
+@pass_client
+def command(client: Client, address: str, yes: bool, as_json: bool) -> None:
+    """Remove a recipient's address from stored mail and history.
+
+    Its queued mail is cancelled. If it is suppressed it stays so, as a hash.
+    To stop future mail as well, run ecluse suppressions add first.
+
+    \b
+    ecluse erase zoe@example.org
+    """
+    if not yes:
+        count = sum(client.get("/v1/deliveries/counts", recipient=address)["counts"].values())
+        confirm(f"Erase {harmless(address)} for good? Deliveries to it: {count:,}.", yes)
+    erased = client.post("/v1/erase", {"address": address})
+    if as_json:
+        print_json(erased)
+    else:
+        print_fields(
+            {
+                "deliveries erased": erased["deliveries"],
+                "of which cancelled": erased["cancelled"],
+                "messages removed": erased["messages_removed"],
+                "shared messages redacted": erased["messages_redacted"],
+                "suppressions kept as a hash": erased["suppressions"],
+            }
+        )

@@ -1,0 +1,48 @@
+"""Take an address out of a stored message that others have still to get, and change nothing else.
+
+Only plain mentions are found: not those in an attachment, or in a raw part that is encoded.
+"""
+
+import re
+
+from msgspec.structs import replace
+
+from ecluse.mail import content, wire
+
+ERASED = "erased@erased.invalid"  # RFC 2606: no mail can reach it. act.sql knows it too.
+
+
+def pattern(address: str) -> str:
+    """Matches the address, but not as part of a longer one. Python and PostgreSQL both read it."""
+    return rf"(?<![a-z0-9._%+-]){re.escape(address)}(?![a-z0-9-]|\.[a-z0-9])"
+
+
+def redact(stored: bytes | content.Fields, address: str) -> bytes | content.Fields:
+    if isinstance(stored, bytes):
+        head, body = wire.split(stored)
+        fields = [
+            _in_header(field.decode(errors="surrogateescape"), address) for field, _ in wire.fields(head)
+        ]
+        text = "".join([*fields, "\r\n", _in_text(body.decode(errors="surrogateescape"), address)])
+        return text.encode(errors="surrogateescape")
+    old = stored.wording
+    wording = content.Wording(
+        _in_text(old.subject, address),
+        old.text and _in_text(old.text, address),
+        old.html and _in_text(old.html, address),
+        {name: _in_header(value, address) for name, value in old.headers.items()},
+    )
+    others = [mailbox for mailbox in stored.to if mailbox.address.lower() != address.lower()]
+    return replace(stored, to=others, wording=wording, message_id=_in_text(stored.message_id, address))
+
+
+def _in_text(text: str, address: str) -> str:
+    """A line at a time, so that the thread which runs this lets go of the interpreter."""
+    mention = re.compile(pattern(address), re.IGNORECASE)
+    return "".join([mention.sub(ERASED, line) for line in text.splitlines(keepends=True)])
+
+
+def _in_header(field: str, address: str) -> str:
+    """The name in front of the address goes with it."""
+    named = rf'(^|[:,])(?:"[^"]*+"|[^":,<>])*+<{re.escape(address)}>'
+    return _in_text(re.sub(named, rf"\1 <{ERASED}>", field, flags=re.IGNORECASE), address)

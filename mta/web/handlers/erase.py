@@ -1,0 +1,18 @@
+"""Erase an address. It travels in the body, so that no proxy's log keeps it."""
+
+from msgspec import Struct
+
+from ecluse.mail import address
+from mta.records import erase
+from mta.records.models import Text
+from mta.web.endpoints import Access, Call, endpoint
+
+
+class Erasure(Struct, forbid_unknown_fields=True):
+    address: Text
+
+
+@endpoint("POST", "/v1/erase", Access.ADMIN)
+async def erase_address(call: Call, body: Erasure) -> erase.Erased:
+    """Remove a recipient from every tenant's stored mail and history, and cancel what is queued for it."""
+    return await erase.erase(call.services.pool, address.parse(body.address).address)
