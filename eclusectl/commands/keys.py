@@ -1,0 +1,81 @@
+"""`ecluse keys`: the tokens that applications and support staff use."""
+
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from ecluse.terms import Class
+from eclusectl.cli import json_option, pass_client
+from eclusectl.client import Client
+from eclusectl.output import print_json, print_table, say
+
+_HEADINGS = ("name", "tenant", "read-only", "domains", "classes", "routes", "created", "revoked")
+
+
+@click.group()
+def command() -> None:
+    """Make, list and revoke API keys.
+
+    \b
+    ecluse keys create shop --tenant acme --domain acme.example --class transactional
+    ecluse keys create helpdesk --tenant '*' --read-only
+    ecluse keys revoke shop
+    """
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--tenant", required=True, help="Whose mail it sends and sees. '*' with --read-only: everyone's."
+)
+@click.option("--domain", "domains", multiple=True, help="To send as: a.example, '*.a.example' or '*'.")
+@click.option(
+    "--class",
+    "classes",
+    multiple=True,
+    type=click.Choice([one.label for one in Class], case_sensitive=False),
+    help="The first is its default.  [default: bulk only]",
+)
+@click.option("--route", "routes", multiple=True, help="The first is its default.  [default: default only]")
+@click.option("--read-only", is_flag=True, help="It can look, and do nothing else.")
+@json_option
+@pass_client
+def create(client: Client, as_json: bool, **key: object) -> None:
+    """Make a key and print its token, this once. Repeat --domain, --class or --route to allow several."""
+    created = client.post("/v1/keys", key)
+    if as_json:
+        print_json(created)
+    else:
+        say(created["token"])  # Alone on standard output, for a script to catch.
+        click.echo("Keep this token now: it cannot be shown again.", err=True)
+
+
+@command.command("list")
+@json_option
+@pass_client
+def list_(client: Client, as_json: bool) -> None:
+    """List the keys, and what each may do."""
+    answer = client.get("/v1/keys")
+    if as_json:
+        print_json(answer)
+    else:
+        print_table(_HEADINGS, map(_row, answer["keys"]), "There are no keys. See ecluse keys create --help.")
+
+
+@command.command()
+@click.argument("name")
+@json_option
+@pass_client
+def revoke(client: Client, name: str, as_json: bool) -> None:
+    """Revoke a key, on every host within two seconds. The mail that it queued stays."""
+    key = client.delete(f"/v1/keys/{quote(name, safe='')}")
+    if as_json:
+        print_json(key)
+    else:
+        say(f"Revoked {key['name']}.")
+
+
+def _row(key: dict[str, Any]) -> list[object]:
+    fields = [key[name] for name in ("name", "tenant", "read_only", "domains", "classes", "routes")]
+    return [*fields, key["created_at"][:10], key["revoked_at"] and key["revoked_at"][:10]]

@@ -1,0 +1,180 @@
+"""`ecluse queue`: find mail, and cancel, retry or resend it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from ecluse.config import Config
+from ecluse.terms import Cause, Class, EcluseError, State
+from eclusectl.cli import json_option, pass_client, pass_config, yes_option
+from eclusectl.client import Client
+from eclusectl.output import confirm, print_fields, print_json, print_table, say
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ACTION_TIMEOUT = 3600.0  # One call may move millions of deliveries.
+NOTE_WIDTH = 80
+
+_FILTERS: dict[str, dict[str, Any]] = {
+    "--recipient": {"metavar": "ADDRESS"},
+    "--message-id": {"metavar": "ID"},
+    "--tag": {},
+    "--tenant": {},
+    "--state": {"type": click.Choice([state.value for state in State], case_sensitive=False)},
+    "--domain": {"help": "The recipient's."},
+    "--cause": {"type": click.Choice([cause.value for cause in Cause], case_sensitive=False)},
+    "--class": {"type": click.Choice([one.label for one in Class], case_sensitive=False)},
+    "--route": {},
+    "--content": {"type": int, "metavar": "ID", "help": "The id of a stored message or campaign."},
+    "--since": {"metavar": "WHEN", "help": "Accepted, tried or ended since: 2h, or an RFC 3339 time."},
+}
+
+
+def _once(_: click.Context, __: click.Parameter, values: tuple[object, ...]) -> object:
+    """Left to itself, click would keep the last of `--tag a --tag b` and say nothing."""
+    if len(values) > 1:
+        raise click.BadParameter("give it once")
+    return values[0] if values else None
+
+
+def _filter_options(function: F) -> F:
+    for name, settings in reversed(_FILTERS.items()):
+        function = click.option(name, multiple=True, callback=_once, **settings)(function)
+    return function
+
+
+def _action_options(function: F) -> F:
+    return click.argument("ids", nargs=-1, type=int)(_filter_options(yes_option(json_option(function))))
+
+
+@click.group()
+def command() -> None:
+    """Find mail, and cancel, retry or resend it.
+
+    \b
+    ecluse queue list --recipient zoe@example.org
+    ecluse queue show 4097
+    ecluse queue cancel --tag spring-sale
+    ecluse queue retry --cause reputation --since 2h
+    ecluse queue resend --state interrupted
+    """
+
+
+@command.command("list")
+@_filter_options
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--before", type=int, metavar="ID", help="Go on from an earlier page.")
+@json_option
+@pass_client
+def list_(client: Client, as_json: bool, **query: object) -> None:
+    """List deliveries in any state, newest first."""
+    page = client.get("/v1/deliveries", **query)
+    if as_json:
+        return print_json(page)
+    rows = [
+        (str(one["id"]), one["state"], one["to"], one["tenant"], _time(one["accepted_at"]), _note(one))
+        for one in page["deliveries"]
+    ]
+    print_table(("id", "state", "to", "tenant", "accepted (UTC)", "note"), rows, "No delivery matches.")
+    if page["next"]:
+        say(f"There are more: add --before {page['next']}")
+    return None
+
+
+@command.command()
+@click.argument("delivery", metavar="ID", type=int)
+@json_option
+@pass_client
+def show(client: Client, delivery: int, as_json: bool) -> None:
+    """Show one delivery, with each of its tries."""
+    found = client.get(f"/v1/deliveries/{delivery}")
+    if as_json:
+        return print_json(found)
+    history = found.pop("history")
+    found |= {name: str(found[name]) for name in ("id", "content")}  # To be copied, so with no commas.
+    found |= {name: f"{_time(at)} UTC" for name, at in found.items() if name.endswith("_at") and at}
+    print_fields({name.replace("_", " "): value for name, value in found.items()})
+    say()
+    columns = ("public_id", "mx", "address", "step", "outcome", "reply")
+    rows = [(_time(one["at"]), *(one[name] for name in columns)) for one in history]
+    return print_table(("time (UTC)", "from", *columns[1:]), rows, "It has not been tried.")
+
+
+@command.command()
+@_action_options
+@pass_config
+def cancel(config: Config, **options: Any) -> None:
+    """Cancel mail that is queued or interrupted, by ids or by filters."""
+    _act(config, "cancel", "Cancel {}?", "Cancelled {}.", **options)
+
+
+@command.command()
+@_action_options
+@pass_config
+def retry(config: Config, **options: Any) -> None:
+    """Try deferred mail now, and bring back mail that failed or expired.
+
+    Mail that waits for its send_at goes early only if you give its id.
+    """
+    _act(config, "retry", "Retry up to {}?", "Queued {}, due now.", **options)
+
+
+@command.command()
+@_action_options
+@pass_config
+def resend(config: Config, **options: Any) -> None:
+    """Send interrupted mail again. It may have arrived, and would then arrive twice."""
+    _act(config, "resend", "Resend {} that may have arrived already?", "Queued {} again.", **options)
+
+
+def _act(
+    config: Config,
+    action: str,
+    question: str,
+    report: str,
+    *,
+    ids: tuple[int, ...],
+    yes: bool,
+    as_json: bool,
+    **filters: object,
+) -> None:
+    client, path = Client(config, timeout=ACTION_TIMEOUT), f"/v1/deliveries/{action}"
+    selection = {name: value for name, value in filters.items() if value is not None}
+    if ids:
+        selection["ids"] = ids
+    elif not yes and (matched := client.post(path, selection, dry_run=True)["matched"]):
+        confirm(question.format(_deliveries(matched)), yes)
+    elif not yes:  # Nothing was agreed to, so mail that matches a moment later must be left alone.
+        return _report({"matched": 0, "changed": 0, "body_gone": 0, "too_late": 0}, report, as_json)
+    done = client.post(path, selection)
+    _report(done, report, as_json)
+    if missed := ids and len(set(ids)) - done["matched"]:
+        raise EcluseError(f"{missed:,} of the ids are unknown, or not in a state to {action}")
+    return None
+
+
+def _report(done: dict[str, int], report: str, as_json: bool) -> None:
+    if as_json:
+        return print_json(done)
+    say(report.format(_deliveries(done["changed"])))
+    if done["body_gone"]:
+        say(f"Left {_deliveries(done['body_gone'])} whose message is no longer stored.")
+    if done["too_late"]:
+        say(f"Left {_deliveries(done['too_late'])} whose sender's expires_at has passed.")
+    if unchanged := done["matched"] - done["changed"] - done["body_gone"] - done["too_late"]:
+        say(f"Left {_deliveries(unchanged)} already due, scheduled, or handed over.")
+    return None
+
+
+def _deliveries(count: int) -> str:
+    return f"{count:,} {'delivery' if count == 1 else 'deliveries'}"
+
+
+def _time(text: str) -> str:
+    return text[:19].replace("T", " ")
+
+
+def _note(delivery: dict[str, Any]) -> str:
+    note = delivery["waiting"] or delivery["reply"] or ""
+    return note if len(note) <= NOTE_WIDTH else note[: NOTE_WIDTH - 3] + "..."

@@ -1,0 +1,206 @@
+"""`ecluse suppressions`: the addresses that mail is not sent to."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from ecluse.terms import EcluseError
+from eclusectl.cli import json_option, pass_client
+from eclusectl.client import Client
+from eclusectl.lists import BadRow, Recipient, RecipientList
+from eclusectl.output import harmless, print_csv, print_json, print_table, say
+from mta.intake.models import Time
+from mta.outcome.suppressed import MAX_DETAIL, MAX_ENTRIES, Entry, Reason
+
+PATH = "/v1/suppressions"
+BAD_ROWS_SHOWN = 100
+
+_FIELDS = Entry.__struct_fields__
+_REASONS = {reason.value: reason for reason in Reason}
+_MADE_INERT = re.compile(r"^'(?=\s*[=+@-])")  # What `print_csv` puts before a would-be formula.
+
+_reason_option = click.option("--reason", type=click.Choice(list(_REASONS), case_sensitive=False))
+_tenant_filter = click.option("--tenant", help="Only this tenant's own entries.")
+_tenant_scope = click.option("--tenant", default="", help="For this tenant only.  [default: every tenant]")
+
+
+@click.group()
+def command() -> None:
+    """List and edit the addresses that mail is not sent to.
+
+    \b
+    ecluse suppressions list zoe@example.org
+    ecluse suppressions add zoe@example.org --detail 'asked by phone'
+    ecluse suppressions import unsubscribed.csv --tenant acme --reason unsubscribe
+    ecluse suppressions export > suppressions.csv
+    """
+
+
+@command.command("list")
+@click.argument("address", required=False)
+@_tenant_filter
+@_reason_option
+@click.option("--limit", type=click.IntRange(1, MAX_ENTRIES), default=50, show_default=True)
+@json_option
+@pass_client
+def list_(client: Client, as_json: bool, **query: object) -> None:
+    """List entries, or those of one address."""
+    page = client.get(PATH, **query)
+    if as_json:
+        print_json(page)
+        return
+    _print_entries(page["entries"])
+    if page["next"]:
+        say("There are more: ecluse suppressions export gives them all.")
+
+
+@command.command()
+@click.argument("addresses", nargs=-1, required=True)
+@_tenant_scope
+@_reason_option
+@click.option("--topic", default="", help="For campaigns on this topic only.")
+@click.option("--detail", default="", help="A note to keep with it.")
+@json_option
+@pass_client
+def add(client: Client, addresses: tuple[str, ...], reason: str | None, as_json: bool, **fields: str) -> None:
+    """Suppress addresses.
+
+    The reason is manual unless given. Only unsubscribe and complaint spare transactional mail.
+    """
+    entries = [{"address": address, "reason": reason or Reason.MANUAL, **fields} for address in addresses]
+    answer = client.post(PATH, {"entries": entries})
+    if as_json:
+        print_json(answer)
+    else:
+        say(f"Added {answer['added']:,}; {len(entries) - answer['added']:,} already there.")
+
+
+@command.command()
+@click.argument("address")
+@click.option("--tenant", default="", help="That tenant's entries.  [default: those that bind every tenant]")
+@_reason_option
+@json_option
+@pass_client
+def remove(client: Client, address: str, as_json: bool, **which: object) -> None:
+    """Let mail go to an address again."""
+    removed = client.post(f"{PATH}/remove", {"address": address, **which})["removed"]
+    left = client.get(PATH, address=address)["entries"]
+    if as_json:
+        print_json({"removed": removed, "left": left})
+        return
+    say(f"Removed {removed:,}.")
+    if left:
+        say("These stay; a tenant's own entries need --tenant:")
+        _print_entries(left)
+
+
+@command.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@_tenant_scope
+@_reason_option
+@click.option("--encoding", default="utf-8", show_default=True)
+@json_option
+@pass_client
+def import_(
+    client: Client, file: Path, tenant: str, reason: str | None, encoding: str, as_json: bool
+) -> None:
+    """Add the addresses of a CSV file that has an email column. It is safe to run again.
+
+    Columns named as in an export are obeyed; --tenant and --reason serve the rows that give none.
+    A bad row is reported with its line, and the others go in.
+    """
+    counts = {"added": 0, "already_there": 0, "bad": 0}
+
+    def good_entries() -> Iterator[Entry]:
+        for row in RecipientList(file, encoding).rows():
+            entry = row if isinstance(row, BadRow) else _entry(row, tenant, Reason(reason or Reason.MANUAL))
+            if isinstance(entry, Entry):
+                yield entry
+                continue
+            counts["bad"] += 1
+            if counts["bad"] <= BAD_ROWS_SHOWN:
+                click.echo(harmless(f"{file}, line {entry.line}: {entry.cause}"), err=True)
+
+    entries = good_entries()
+    while chunk := list(islice(entries, MAX_ENTRIES)):
+        added = client.post(PATH, {"entries": chunk})["added"]
+        counts["added"] += added
+        counts["already_there"] += len(chunk) - added
+    if as_json:
+        print_json(counts)
+    else:
+        say(f"Added {counts['added']:,}; {counts['already_there']:,} already there.")
+    if counts["bad"]:
+        raise EcluseError(f"bad rows were left out: {counts['bad']:,}")
+
+
+@command.command()
+@_tenant_filter
+@_reason_option
+@json_option
+@pass_client
+def export(client: Client, as_json: bool, **query: object) -> None:
+    """Print every entry as CSV, which import reads back."""
+
+    def entries(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        yield from page["entries"]
+        while page["next"]:
+            page = client.get(PATH, **query, limit=MAX_ENTRIES, after=page["next"])
+            yield from page["entries"]
+
+    found = entries(client.get(PATH, **query, limit=MAX_ENTRIES))
+    if as_json:
+        print_json({"entries": list(found)})
+    else:
+        print_csv(("email", *_FIELDS[1:]), ([entry[name] for name in _FIELDS] for entry in found))
+
+
+def _entry(row: Recipient, tenant: str, reason: Reason) -> Entry | BadRow:
+    """Another system's file may use our column names for other things: its reason is kept as a note."""
+    cells = {
+        name: _MADE_INERT.sub("", cell) for name, cell in row.variables.items() if name in _FIELDS and cell
+    }
+    written = cells.get("reason", "")
+    known = _REASONS.get(written.lower())
+    fields = {
+        "address": _MADE_INERT.sub("", row.address),
+        "reason": known or reason,
+        "tenant": cells.get("tenant", tenant),
+        "topic": cells.get("topic", ""),
+        "detail": cells.get("detail", "" if known else written)[:MAX_DETAIL],
+        "created_at": cells.get("created_at") if _is_time(cells.get("created_at")) else None,
+        "expires_at": cells.get("expires_at"),
+    }
+    try:
+        return msgspec.convert(fields, Entry)
+    except msgspec.ValidationError as error:
+        return BadRow(row.line, str(error))
+
+
+def _is_time(text: str | None) -> bool:
+    try:
+        return bool(text and msgspec.convert(text, Time))
+    except msgspec.ValidationError:
+        return False
+
+
+def _print_entries(entries: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            *(entry["address"], entry["reason"], entry["tenant"] or "(all)", entry["topic"] or "(all)"),
+            *(
+                entry["created_at"][:10],
+                entry["expires_at"] and entry["expires_at"][:10],
+                entry["detail"][:60],
+            ),
+        )
+        for entry in entries
+    ]
+    print_table(
+        ("address", "reason", "tenant", "topic", "since", "until", "detail"), rows, "No entry matches."
+    )
