@@ -34,7 +34,9 @@ class Coordinator:
         await asyncio.gather(self._watch(on_change), self._feedback.run(), self._deaths.run())
 
     def feedback(self, flow: Flow, kind: Feedback, rest: float) -> None:
-        self._feedback.add(admin.Feedback(flow=flow_message(flow), kind=kind.name, rest=rest))
+        self._feedback.add(
+            admin.Feedback(flow=flow_message(flow), kind=admin.Feedback.Kind.Value(kind.name), rest=rest)
+        )
 
     def child_died(self, name: str) -> None:
         self._deaths.add(name)

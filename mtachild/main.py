@@ -97,7 +97,7 @@ class Child:
         task.add_done_callback(lambda _: self._couriers.pop(courier))
 
     def _drop_unleased(self) -> None:
-        """Without a lease our slots are statd's to give away. Only the answer to a dot is worth waiting for."""
+        """Without a lease our slots are statd's to give away. We only wait for the answer to a dot."""
         for courier, task in self._couriers.items():
             if courier.stage in (Stage.DIALLING, Stage.OPEN) and not self._depot.session.leased(courier.slot):
                 task.cancel()

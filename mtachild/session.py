@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable
+from typing import TypeAlias
 
 from ecluse.statlink import NoLeader, StatLink
 from ecluse.terms import Path
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 RETRY_AFTER = 0.1
 
-Slot = permits.Slot[Job]
+Slot: TypeAlias = permits.Slot[Job]
 
 
 class Session:
@@ -131,6 +132,7 @@ class Session:
             channel = await link.leader()
             outgoing = self._outgoing = asyncio.Queue()
             outgoing.put_nowait(self._shaper.hello(time.monotonic()))
+            self._poll_soon()
             call = StatStub(channel).Session(_until_none(outgoing), metadata=link.metadata)
             try:
                 async for message in call:

@@ -106,7 +106,7 @@ class Line:
             self._size += 1
 
     def rivals(self, lane: Lane) -> tuple[int, int]:
-        """If the lane joined: how many tenants would be of its rank, and how many lanes its own would have."""
+        """If the lane joined: the number of tenants of its rank, and of its own tenant's lanes."""
         tenants = self._ranks.get((lane.key.mail_class, lane.key.retry)) or OrderedDict()
         own = tenants.get(lane.key.tenant, ())
         return len(tenants) + (not own), len(own) + 1

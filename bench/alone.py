@@ -1,0 +1,178 @@
+"""Work that is judged against a fixed target: what is possible, or Écluse's own rate on a short queue."""
+
+import asyncio
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import uvloop
+
+from bench import installation, lab, load, receiver
+from bench.installation import HTTP_PORT, open_road
+from bench.paired import BATCH, KB
+from ecluse.db.connect import connect
+
+PAUSED = {"domain": lab.DOMAIN, "paused": True}
+CAPPED = {"domain": "d*.example", "per_day": 10}
+CAPPED_DOMAINS = 100
+
+
+def queue(addresses):
+    """Quickly: a thousand recipients a message."""
+    raw = load.raw_message(4 * KB)
+    for start in range(0, len(addresses), 100_000):
+        part = addresses[start : start + 100_000]
+        messages = [
+            {"from": load.SENDER, "to": part[at : at + 1000], "raw": raw} for at in range(0, len(part), 1000)
+        ]
+        load.post([load.http_request(messages[at : at + 10]) for at in range(0, len(messages), 10)], 2)
+
+
+def queue_behind_caps(count):
+    for number in range(CAPPED_DOMAINS):
+        queue(load.recipients(count // CAPPED_DOMAINS, lab.many_domain(number)))
+
+
+def megabytes(ecluse):
+    """Of Écluse's own processes."""
+    return sum(memory for kind, (_, memory) in ecluse.usage().items() if kind != "postgres")
+
+
+def slow(scale):
+    """1,000 connections to receivers that take 1 s a message"""
+    count, arrivals = int(30_000 * scale), []
+    with installation.running(open_road(1000)), receiver.sink(count, "--delay", 1, arrivals=arrivals):
+        load.post(load.http_requests(load.recipients(count), 4 * KB, BATCH), 2)
+    return {"% of the 1,000 a second possible": receiver.steady_rate(arrivals, skip=0.2) / 10}
+
+
+def deep(scale):
+    """Draining with 5,000,000 queued, most of them behind a cap"""
+
+    def drain(count, while_waiting=lambda: None):
+        ecluse.set_rules(open_road(), CAPPED, PAUSED)
+        queue(load.recipients(count))
+        while_waiting()
+        arrivals = []
+        with receiver.sink(count, arrivals=arrivals):
+            ecluse.set_rules(open_road(), CAPPED | {"per_day": 1, "reserve": "0%"})
+        return receiver.steady_rate(arrivals)
+
+    def time_status():
+        for _ in range(5):
+            time.sleep(2)
+            started = time.perf_counter()
+            subprocess.run([*ecluse.command, "status"], capture_output=True, check=False)
+            answers.append(time.perf_counter() - started)
+
+    answers = []
+    with installation.running(open_road()) as ecluse:
+        shallow = statistics.median(drain(10_000) for _ in range(5))
+        before = megabytes(ecluse)
+        ecluse.set_rules(open_road(), CAPPED, CAPPED | {"domain": "*", "per_day": 10**9, "paused": True})
+        queue_behind_caps(int(4_800_000 * scale))
+        rate = drain(int(200_000 * scale), time_status)
+        return {
+            "% of the rate with 10,000 queued": 100 * rate / shallow,
+            "with 10,000 queued, a second": shallow,
+            "with 5,000,000 queued, a second": rate,
+            "MB with 10,000 queued": before,
+            "MB with 5,000,000 queued": megabytes(ecluse),
+            "ecluse status, seconds": statistics.median(answers),
+        }
+
+
+def _login_codes(count, every):
+    """Submit them one by one, and return when each was."""
+
+    async def submit():
+        reader, writer = await asyncio.open_connection("127.0.0.1", HTTP_PORT)
+        for number in range(count):
+            to = f"code{number}@{lab.DOMAIN}"
+            code = {
+                "from": load.SENDER,
+                "to": [to],
+                "subject": "Code",
+                "text": "123456",
+                "class": "transactional",
+            }
+            request, submitted[to] = load.http_request(code), time.monotonic()
+            await load.call(reader, writer, request)
+            await asyncio.sleep(every)
+        writer.close()
+
+    submitted = {}
+    uvloop.run(submit())
+    return submitted
+
+
+def latency(scale):
+    """A login code, from submission to arrival: on an idle system, and during a campaign at full speed"""
+
+    def delays(bulk, codes, every):
+        arrivals = []
+        with receiver.sink(bulk + codes, arrivals=arrivals), ThreadPoolExecutor() as threads:
+            loading = threads.submit(queue, load.recipients(bulk))
+            submitted = _login_codes(codes, every)
+            loading.result()
+        last_bulk = max((at for to, at in arrivals if to not in submitted), default=float("inf"))
+        return [
+            1000 * (at - submitted[to]) for to, at in arrivals if submitted.get(to, last_bulk) < last_bulk
+        ]
+
+    with installation.running(open_road()):
+        cold = delays(0, 5, every=7)  # Each finds its connection closed.
+        busy = delays(int(150_000 * scale), int(500 * scale), every=0.02)
+    return {
+        "idle, slowest of 5, ms": max(cold),
+        "in a campaign, median, ms": statistics.median(busy),
+        "in a campaign, 99th percentile, ms": statistics.quantiles(busy, n=100)[-1],
+        "codes sent in the campaign": len(busy),
+    }
+
+
+def idle(scale):
+    """Idle, then wholly blocked by a cap: every process, PostgreSQL included"""
+
+    def percent_of_a_core():
+        time.sleep(15 * scale)
+        before, started = ecluse.usage(), time.monotonic()
+        time.sleep(60 * scale)
+        used = sum(cpu - before[kind][0] for kind, (cpu, _) in ecluse.usage().items())
+        return 100 * used / (time.monotonic() - started)
+
+    with installation.running(open_road(), CAPPED) as ecluse, lab.sink():
+        figures = {"idle, % of a core": percent_of_a_core()}
+        queue_behind_caps(100_000)
+        return figures | {"100,000 behind caps, % of a core": percent_of_a_core()}
+
+
+def soak(scale):
+    """20 minutes at full speed, with 20,000 to 40,000 queued"""
+
+    async def queue_megabytes():
+        connection = await connect(ecluse.config)
+        tables = "unnest(ARRAY['waiting', 'sending', 'tally', 'tally_delta']::regclass[]) AS name"
+        size = await connection.fetchval(f"SELECT sum(pg_total_relation_size(name))::float8 FROM {tables}")
+        await connection.close()
+        return size / 2**20
+
+    def counts():
+        return ecluse.client.get("/v1/status")["counts"]
+
+    requests = load.http_requests(load.recipients(10_000), 4 * KB, BATCH)
+    figures, quarter = {}, 300 * scale
+    with installation.running(open_road()) as ecluse, lab.sink():
+        for number in range(1, 5):
+            started, delivered = time.monotonic(), counts()["delivered"]
+            while time.monotonic() < started + quarter:
+                if counts()["queued"] < 30_000:
+                    load.post(requests, 2)
+                else:
+                    time.sleep(1)
+            rate = (counts()["delivered"] - delivered) / (time.monotonic() - started)
+            figures[f"quarter {number}, a second"] = rate
+            figures[f"quarter {number}, MB of memory"] = megabytes(ecluse)
+            figures[f"quarter {number}, MB of queue tables"] = uvloop.run(queue_megabytes())
+    return dict(sorted(figures.items(), key=lambda figure: figure[0].partition(",")[2]))

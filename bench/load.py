@@ -1,0 +1,97 @@
+"""Clients that submit mail. They share the machine with what they measure, so they do as little as they can."""
+
+import asyncio
+import json
+import subprocess
+
+import uvloop
+
+from bench.installation import HTTP_PORT, TOKEN
+from bench.lab import DOMAIN
+
+SENDER = "news@sender.example"
+CLIENTS = 20
+
+
+def raw_message(size, recipient=f"u@{DOMAIN}"):
+    """Like those of smtp-source: a short header, then `size` bytes in lines of 80."""
+    head = f"From: <{SENDER}>\r\nTo: <{recipient}>\r\nSubject: A message for the bench\r\n\r\n"
+    return head + ("X" * 78 + "\r\n") * (size // 80)
+
+
+def recipients(count, domain=DOMAIN):
+    return [f"{number}u@{domain}" for number in range(count)]
+
+
+def smtp_source(port, count, size):
+    """Postfix's own client, on 20 reused connections."""
+    options = f"-d -N -s {CLIENTS} -m {count} -l {size} -f {SENDER} -t u@{DOMAIN} -M client.example"
+    subprocess.run(["smtp-source", *options.split(), f"127.0.0.1:{port}"], check=True)
+
+
+def http_request(body):
+    data = json.dumps(body).encode()
+    head = f"POST /v1/messages HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\n"
+    return f"{head}Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+
+
+def http_requests(addresses, size, batch):
+    messages = [{"from": SENDER, "to": [to], "raw": raw_message(size, to)} for to in addresses]
+    if batch == 1:
+        return [http_request(message) for message in messages]
+    return [http_request(messages[start : start + batch]) for start in range(0, len(messages), batch)]
+
+
+async def call(reader, writer, request):
+    writer.write(request)
+    head = await reader.readuntil(b"\r\n\r\n")
+    answer = await reader.readexactly(int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]))
+    if not head.startswith(b"HTTP/1.1 202"):
+        raise RuntimeError(answer.decode())
+
+
+def post(requests, clients):
+    async def client(work):
+        reader, writer = await asyncio.open_connection("127.0.0.1", HTTP_PORT)
+        for request in work:
+            await call(reader, writer, request)
+        writer.close()
+
+    _run(client, requests, clients)
+
+
+def smtp_transactions(addresses, size):
+    """For what smtp-source cannot do: many domains."""
+    return [
+        (
+            f"MAIL FROM:<{SENDER}>\r\nRCPT TO:<{to}>\r\nDATA\r\n".encode(),
+            f"{raw_message(size, to)}.\r\n".encode(),
+        )
+        for to in addresses
+    ]
+
+
+def submit(port, transactions):
+    async def client(work):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"EHLO client.example\r\n" if await reader.readline() else b"")
+        await reader.readuntil(b"\n250 ")
+        await reader.readline()
+        for envelope, message in work:
+            writer.write(envelope)
+            await reader.readuntil(b"\n354 ")
+            await reader.readline()
+            writer.write(message)
+            if not (answer := await reader.readline()).startswith(b"250"):
+                raise RuntimeError(answer.decode())
+        writer.close()
+
+    _run(client, transactions, CLIENTS)
+
+
+def _run(client, items, clients):
+    async def all_clients():
+        work = iter(items)
+        await asyncio.gather(*(client(work) for _ in range(clients)))
+
+    uvloop.run(all_clients())
