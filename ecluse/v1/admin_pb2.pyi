@@ -291,6 +291,7 @@ class EditReply(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     ALSO_BINDING_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    EDITED_FIELD_NUMBER: _builtins.int
     base_version: _builtins.int
     version: _builtins.int
     """Equal to base_version after a preview, or if there is nothing to change."""
@@ -304,6 +305,10 @@ class EditReply(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def edited(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleText]:
+        """The rules that the edit adds or changes, as they stand after it."""
+
     def __init__(
         self,
         *,
@@ -312,10 +317,11 @@ class EditReply(_message.Message):
         changes: _abc.Iterable[_builtins.str] | None = ...,
         also_binding: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        edited: _abc.Iterable[Global___RuleText] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_binding", b"also_binding", "base_version", b"base_version", "changes", b"changes", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_binding", b"also_binding", "base_version", b"base_version", "changes", b"changes", "edited", b"edited", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -794,7 +800,7 @@ class DeadChildren(_message.Message):
     """These names are those of Hello."""
     child: _builtins.str
     before_run: _builtins.str
-    """Every child of the host that is not of this run."""
+    """Every child of the host whose name does not begin with this."""
     def __init__(
         self,
         *,

@@ -20,6 +20,7 @@ from statd.rules import names
 from statd.rules.names import ANY
 
 MAX_PATTERNS = 100
+MAX_MX_LIST = 2000  # In characters: the list names a budget, and PostgreSQL indexes no long name.
 MAX_TIMEOUT = 3600
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
@@ -174,6 +175,8 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
     def _check_values(self) -> None:
         if ANY in self.patterns and len(self.patterns) > 1:
             raise ValueError("* cannot be part of a list: give it a rule of its own")
+        if self.mx and len(",".join(self.patterns)) > MAX_MX_LIST:
+            raise ValueError(f"a list of MXs has at most {MAX_MX_LIST:,} characters: use * or ? in it")
         if ANY in self.scope:
             raise ValueError("leave public_ids out to match every public id")
         if self.shared and self.mx == ANY:

@@ -28,6 +28,7 @@ class Review(NamedTuple):
     changes: list[str]
     also_binding: list[str]
     warnings: list[str]
+    edited: list[Rule]  # Those that are added or changed, as they will stand.
 
 
 def review(before: Document, after: Document) -> Review:
@@ -40,6 +41,7 @@ def review(before: Document, after: Document) -> Review:
         [_difference(old.get(key), new.get(key), rule) for key, rule in changed.items()],
         _also_binding(list(changed.values()), new_book)[:MAX_REMARKS],
         warnings[:MAX_REMARKS],
+        [new[key] for key in changed if key in new],
     )
 
 

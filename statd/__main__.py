@@ -1,0 +1,4 @@
+from ecluse import daemon
+from statd.main import serve
+
+daemon.main(serve)

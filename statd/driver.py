@@ -1,0 +1,99 @@
+"""Run the engine in real time: hand it the clock, and carry out its effects.
+
+Events only mark the engine as due. It is polled once the event loop has handled all that had arrived, so
+under load a message to a child, or a write to the ledger, answers many events, and when idle none waits.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+from ecluse.daemon import Outage
+from ecluse.db.connect import UNAVAILABLE
+from ecluse.v1.stat_pb2 import Hello, ToChild
+from statd.engine.core import Engine
+from statd.engine.ledger import Write
+from statd.engine.sessions import Session
+from statd.store import Store
+
+TICK = 0.001  # The event loop's timers are no finer, and a shorter wait would spin.
+LONGEST_SLEEP = 3600.0
+RETRY_AFTER = 0.25
+RESIGNATION_POLL = 0.02
+
+Outbox = asyncio.Queue[ToChild | None]  # None ends the stream.
+
+
+class Driver:
+    def __init__(self, engine: Engine, store: Store, clock: Callable[[], float]) -> None:
+        self.engine = engine
+        self._store = store
+        self._clock = clock
+        self._due = asyncio.Event()
+        self._outboxes: dict[Session, Outbox] = {}
+        self._writes = asyncio.Queue[Write]()
+
+    def event(self) -> float:
+        """The time of an event that is about to be passed to the engine, which will then be polled."""
+        self._due.set()
+        return self._clock()
+
+    @contextlib.contextmanager
+    def session(self, hello: Hello) -> Iterator[tuple[Session, Outbox]]:
+        session = self.engine.open(hello, self.event())
+        self._outboxes[session] = Outbox()
+        try:
+            yield session, self._outboxes[session]
+        finally:
+            del self._outboxes[session]
+            self.engine.close(session, self.event())
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._poll()
+                await self._sleep()
+        finally:
+            for outbox in self._outboxes.values():
+                outbox.put_nowait(None)
+
+    async def write_ledger(self) -> None:
+        outage = Outage("ledger")
+        while True:
+            write = await self._writes.get()
+            while not await self._try(write, outage):
+                await asyncio.sleep(RETRY_AFTER)
+            self.engine.written(self.event())
+
+    async def resign(self) -> None:
+        """Return once every child's lease has been given back or has run out."""
+        self.engine.resign(self.event())
+        while not self.engine.resigned(self._clock()):
+            await asyncio.sleep(RESIGNATION_POLL)
+
+    def _poll(self) -> None:
+        effects = self.engine.poll(self._clock())
+        for session, message in [*effects.messages, *((session, None) for session in effects.ended)]:
+            if outbox := self._outboxes.get(session):
+                outbox.put_nowait(message)
+        if effects.write:
+            self._writes.put_nowait(effects.write)
+
+    async def _sleep(self) -> None:
+        """Until the next event, or until the engine wants the time."""
+        self._due.clear()
+        delay = min(self.engine.wake_at - self._clock(), LONGEST_SLEEP)
+        timer = asyncio.get_running_loop().call_later(max(delay, TICK), self._due.set)
+        try:
+            await self._due.wait()
+        finally:
+            timer.cancel()
+
+    async def _try(self, write: Write, outage: Outage) -> bool:
+        try:
+            await self._store.write(write)
+        except UNAVAILABLE as error:
+            outage.failed(error)
+            return False
+        outage.succeeded()
+        return True

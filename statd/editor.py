@@ -1,0 +1,92 @@
+"""The rules in force, and the only way to change them.
+
+A large document takes seconds to read and review, so that work is done in a thread while grants go on.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from ecluse.statlink import StaleEdit
+from ecluse.v1 import admin_pb2 as admin
+from statd.rules.document import Document, without_ended_pauses
+from statd.rules.edit import edited
+from statd.rules.match import Rulebook
+from statd.rules.review import review
+from statd.store import Revision, Store
+from statd.views import rule_text
+
+log = logging.getLogger(__name__)
+
+MAX_AUTHOR = 200
+
+
+class Editor:
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._clock = clock
+        self._turn = asyncio.Lock()
+        self._revision = Revision(version=0, rules=(), undo_to=None)
+        self.book = Rulebook()
+        self.on_change: Callable[[Rulebook], None] = lambda book: None
+
+    @property
+    def version(self) -> int:
+        return self._revision.version
+
+    @property
+    def rules(self) -> Document:
+        return without_ended_pauses(self._revision.rules, self._clock())
+
+    async def refresh(self) -> None:
+        """Catch up with the database, which may hold an edit whose commit was never acknowledged."""
+        async with self._turn:
+            await self._catch_up()
+
+    async def imagine(self, edit: admin.Edit) -> Rulebook:
+        """The book that this edit would put in force."""
+        return await asyncio.to_thread(self.book.revised, (await self._next(edit)).rules)
+
+    async def edit(self, request: admin.EditRequest) -> admin.EditReply:
+        async with self._turn:
+            await self._catch_up()
+            base = self.version
+            if request.HasField("base_version") and request.base_version != base:
+                raise StaleEdit(
+                    f"the rules have changed since the preview (version {request.base_version}, now {base}): "
+                    "preview again"
+                )
+            revision = await self._next(request.edit)
+            remarks = await asyncio.to_thread(review, self.rules, revision.rules)
+            action = request.edit.WhichOneof("change") or ""
+            # An undo that changes nothing still has to step back, or the next one would be stuck on it.
+            if request.commit and (remarks.changes or action == "undo"):
+                author = "".join(filter(str.isprintable, request.author[:MAX_AUTHOR]))
+                await self._store.save_revision(revision, author, action, remarks.changes)
+                await self._adopt(revision)
+                log.info("rules changed", extra={"version": self.version, "action": action, "author": author})
+            return admin.EditReply(
+                base_version=base,
+                version=self.version,
+                changes=remarks.changes,
+                also_binding=remarks.also_binding,
+                warnings=remarks.warnings,
+                edited=await asyncio.to_thread(list, map(rule_text, remarks.edited)),
+            )
+
+    async def _next(self, edit: admin.Edit) -> Revision:
+        current, previous = self._revision, None
+        if edit.HasField("undo") and current.undo_to is not None:
+            previous = await self._store.revision(current.undo_to)
+        undone = previous.rules if previous else None
+        rules = await asyncio.to_thread(edited, self.rules, edit, undone, self._clock())
+        return Revision(current.version + 1, rules, previous.undo_to if previous else current.version)
+
+    async def _catch_up(self) -> None:
+        if newer := await self._store.revision_after(self.version):
+            await self._adopt(newer)
+
+    async def _adopt(self, revision: Revision) -> None:
+        self.book = await asyncio.to_thread(self.book.revised, revision.rules)
+        self._revision = revision
+        self.on_change(self.book)

@@ -1,0 +1,111 @@
+"""statd's /metrics. A standby has only `ecluse_statd_leader`, so sums over all statds count nothing twice."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from ecluse.limits.spec import Kind
+from statd.engine.statistics import SeriesView
+from statd.office import Office, Seat
+from statd.views import activity
+
+MAX_MXS = 300
+OTHER = "other"
+RESULTS = ("accepted", "refused", "unreachable")
+
+Labels = tuple[str, ...]
+
+
+class Metrics:
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._series = SeriesMetrics()
+
+    def application(self) -> web.Application:
+        application = web.Application()
+        application.router.add_get("/metrics", self._answer)
+        return application
+
+    def collect(self) -> Iterator[Metric]:
+        office = self._seat.leading
+        yield GaugeMetricFamily("ecluse_statd_leader", "1 while this statd leads.", int(office is not None))
+        if office:
+            yield from _office(office)
+            yield from self._series.of(office.driver.engine.statistics.series(office.lead.now()))
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+class SeriesMetrics:
+    """The statistics of the busiest MXs by name, and of the rest together.
+
+    An MX moves in and out of `other`, and idle ones are forgotten. So that no counter falls or leaps for
+    that, each grows by what its MXs have added since the last scrape.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[Labels, int] = {}
+        self._totals: dict[Labels, int] = {}
+
+    def of(self, every: list[SeriesView]) -> Iterator[Metric]:
+        named = _busiest(every)
+        connections, messages = Counter[Labels](), Counter[Labels]()
+        seen: dict[Labels, int] = {}
+        totals = {labels: total for labels, total in self._totals.items() if labels[0] in named}
+        for series in every:
+            labels = (series.mx if series.mx in named else OTHER, series.public_id)
+            connections[labels] += series.open
+            messages[labels] += series.last_hour.messages
+            for result in RESULTS:
+                own, shown = (series.mx, series.public_id, result), (*labels, result)
+                seen[own] = getattr(series.totals, result)
+                totals[shown] = totals.get(shown, 0) + max(0, seen[own] - self._seen.get(own, 0))
+        self._seen, self._totals = seen, totals
+        by = ("mx", "public_id")
+        yield _filled(
+            GaugeMetricFamily("ecluse_connections_open", "Connections open now.", labels=by), connections
+        )
+        yield _filled(
+            GaugeMetricFamily("ecluse_messages_last_hour", "SMTP transactions in the last hour.", labels=by),
+            messages,
+        )
+        yield _filled(
+            CounterMetricFamily("ecluse_connections", "Attempts to connect.", labels=(*by, "result")), totals
+        )
+
+
+def _busiest(every: list[SeriesView]) -> set[str]:
+    by_mx = Counter[str]()
+    for series in every:
+        by_mx[series.mx] += activity(series)
+    return {OTHER, *(mx for mx, _ in by_mx.most_common(MAX_MXS))}
+
+
+def _office(office: Office) -> Iterator[Metric]:
+    engine = office.driver.engine
+    sessions = sum(session.connected for session in engine.sessions)
+    yield GaugeMetricFamily("ecluse_statd_sessions", "Children connected.", sessions)
+    yield GaugeMetricFamily("ecluse_statd_budgets", "Budgets in memory.", engine.budget_count)
+    yield GaugeMetricFamily("ecluse_statd_rules_version", "The version of the rules.", office.editor.version)
+    troubles = Counter[Labels](
+        (verdict, key.public_id, key.key if key.kind is Kind.RELAY else "")
+        for key, verdict in engine.troubles()
+    )
+    yield _filled(
+        GaugeMetricFamily(
+            "ecluse_budgets_troubled",
+            "Providers that slow or block a public id, and relays that are slowed or stopped.",
+            labels=("verdict", "public_id", "relay"),
+        ),
+        troubles,
+    )
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: dict[Labels, int]) -> Metric:
+    for labels, value in values.items():
+        family.add_metric(labels, value)
+    return family

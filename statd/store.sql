@@ -1,0 +1,53 @@
+-- Each write is one statement, so a frozen statd never holds a lock. It is fenced: it writes nothing
+-- unless epoch $1 still leads, and no takeover can commit before it does.
+
+-- name: take_lead
+UPDATE statd.lead SET epoch = epoch + 1, expires_at = clock_timestamp() + make_interval(secs => $1)
+WHERE expires_at <= clock_timestamp()
+RETURNING epoch, clock_timestamp() AS now
+
+-- name: renew_lead
+UPDATE statd.lead SET expires_at = clock_timestamp() + make_interval(secs => $2)
+WHERE epoch = $1
+RETURNING true
+
+-- name: revision
+SELECT version, rules, undo_to FROM statd.revision WHERE version = $1
+
+-- name: revision_after
+SELECT version, rules, undo_to FROM statd.revision WHERE version > $1 ORDER BY version DESC LIMIT 1
+
+-- name: save_revision
+WITH fence AS (SELECT FROM statd.lead WHERE epoch = $1 FOR KEY SHARE)
+INSERT INTO statd.revision (version, rules, undo_to, author, action, changes)
+SELECT $2, $3, $4, $5, $6, $7 FROM fence
+RETURNING true
+
+-- name: history
+SELECT version, at, author, action, changes FROM statd.revision
+WHERE version > 0 ORDER BY version DESC LIMIT $1
+
+-- name: ledger
+SELECT name, minute, count FROM statd.ledger WHERE minute >= $1
+
+-- name: warmups
+SELECT name, state FROM statd.warmup
+
+-- name: write
+WITH fence AS (
+    SELECT FROM statd.lead WHERE epoch = $1 FOR KEY SHARE
+), counts AS (
+    INSERT INTO statd.ledger AS stored (name, minute, count, epoch, write)
+    SELECT given.*, $1, $2 FROM fence, unnest($3::text[], $4::bigint[], $5::bigint[]) AS given
+    ON CONFLICT (minute, name) DO UPDATE
+    SET count = excluded.count, epoch = excluded.epoch, write = excluded.write
+    WHERE (stored.epoch, stored.write) < (excluded.epoch, excluded.write)
+), warmups AS (
+    INSERT INTO statd.warmup (name, state)
+    SELECT given.* FROM fence, unnest($6::text[], $7::bytea[]) AS given
+    ON CONFLICT (name) DO UPDATE SET state = excluded.state
+)
+SELECT true FROM fence
+
+-- name: prune
+DELETE FROM statd.ledger WHERE minute < $1
