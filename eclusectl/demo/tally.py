@@ -6,7 +6,7 @@ checks. It counts plainly, from lists of times on the monotonic clock.
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,12 +88,17 @@ class Tally:
 
     def most_in(self, seconds: float, public_id: str | None = None, domain: str | None = None) -> int:
         """The most arrivals whose MAIL commands fall in any one span of this length."""
-        times = sorted(
+        times = (
             arrival.mail_at
             for arrival in self.arrivals
             if public_id in (None, arrival.public_id) and domain in (None, domain_of(arrival.recipient))
         )
-        return max((bisect_left(times, at + seconds) - index for index, at in enumerate(times)), default=0)
+        return _most_in(seconds, times)
+
+    def most_offered_in(self, seconds: float) -> int:
+        """Likewise for every MAIL command that met `rates`, even if it was refused or came to nothing."""
+        admitted = [at for (_, domain), times in self._admitted.items() if not domain for at in times]
+        return _most_in(seconds, admitted + [one.at for one in self.violations if one.limit == "rates"])
 
     def recipients(self) -> list[str]:
         """In the order of arrival."""
@@ -121,6 +126,19 @@ class Tally:
             return False
         times.append(now)
         return True
+
+    def forget(self, before: float) -> None:
+        """Drop the records, but for what the limits still need: messages admitted since `before`."""
+        self.connections = [visit for visit in self.connections if visit.closed is None]
+        self.arrivals.clear()
+        self.violations.clear()
+        for times in self._admitted.values():
+            del times[: bisect_left(times, before)]
+
+
+def _most_in(seconds: float, moments: Iterable[float]) -> int:
+    times = sorted(moments)
+    return max((bisect_left(times, at + seconds) - index for index, at in enumerate(times)), default=0)
 
 
 def domain_of(address: str) -> str:
