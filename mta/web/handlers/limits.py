@@ -3,16 +3,21 @@
 Only statd parses and stores rules. The mta adds what statd cannot know: the queue, and each host's routes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from ecluse.limits.spec import Kind
 from ecluse.v1 import admin_pb2 as admin
+from mta.routing.paths import public_ids
+from mta.services import Services
 from mta.status.models import EditImpact
 from mta.web.endpoints import Access, Call, endpoint
+
+MOST_NAMES = 10
 
 Fields = Annotated[dict[str, Any], Meta(description="A rule, with the keys of a limits file.")]
 Line = Annotated[str, Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
@@ -70,7 +75,7 @@ class Preview(Struct):
 
 class Confirmation(Struct, forbid_unknown_fields=True):
     edit: Edit
-    version: Annotated[int, Meta(ge=0, lt=2**63)]
+    version: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     by: Line = ""  # Who or what the client says is acting. History shows it beside the token's name.
 
 
@@ -137,7 +142,7 @@ async def preview_edit(call: Call, body: Proposal) -> Preview:
         reply.base_version,
         list(reply.changes),
         list(reply.also_binding),
-        [*reply.warnings],
+        [*reply.warnings, *_strangers(call.services, _rules(reply.edited))],
         await call.services.board.preview_edit(edit, body.tz),
     )
 
@@ -150,6 +155,22 @@ async def confirm_edit(call: Call, body: Confirmation) -> Edited:
         admin.EditRequest(edit=_message(body.edit), commit=True, base_version=body.version, author=author)
     )
     return Edited(reply.version, list(reply.changes))
+
+
+def _strangers(services: Services, rules: list[Rule]) -> Iterator[str]:
+    """A misspelt relay or public id makes a valid rule that limits nothing."""
+    routes = [*public_ids(services.config.routes).items(), *services.host.elsewhere.items()]
+    relays = {name for name, ids in routes if not ids}
+    known_ids = {public_id for _, ids in routes for public_id in ids}
+    for noun, keys, known in (
+        ("relay route", [Kind.RELAY], relays),
+        ("public id", [Kind.IP, "public_ids"], known_ids),
+    ):
+        values = [entry.rule.get(key, ()) for entry in rules for key in keys]
+        named = {name for value in values for name in ([value] if isinstance(value, str) else value)}
+        for name in sorted(named - known - {"*"})[:MOST_NAMES]:
+            others = ", ".join(sorted(known)[:MOST_NAMES]) or "none"
+            yield f"no running mta has the {noun} {name} (they have: {others})"
 
 
 def _message(edit: Edit) -> admin.Edit:

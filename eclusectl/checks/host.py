@@ -1,0 +1,119 @@
+"""Check this host: the files and addresses that its configuration names, and the daemons that it needs."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Iterator
+
+from ecluse.config import Config, Relay
+from ecluse.db.connect import connect
+from ecluse.statlink import Refused, StatLink
+from ecluse.terms import EcluseError
+from ecluse.tls import client_context, server_context
+from eclusectl.checks.finding import Check, Finding
+from eclusectl.client import ApiError, Client
+from mta.replies.classify import Classifier
+
+MTA_TIMEOUT = 20.0
+_START = "Start it with ecluse up, or with ecluse {}."
+
+
+def check_files(config: Config) -> Iterator[Finding]:
+    check = Check("config", str(config.path or ""))
+    try:
+        client_context(config.tls)
+        if config.tls and config.tls.cert_file:
+            server_context(config.tls)
+        Classifier(config.replies_file)
+    except EcluseError as error:
+        yield check.failed(error, "Mend that file, or its path in the configuration.")
+    else:
+        yield check.ok("it is valid" if config.path else "no file was named, so the defaults apply")
+    for name, route in config.routes.items():
+        if route.relay and route.relay.password_file:
+            yield _check_password(name, route.relay)
+    addresses = [ip.address for route in config.routes.values() for ip in route.ips if ip.address]
+    yield from map(_check_source, dict.fromkeys(addresses))
+
+
+def _check_password(route: str, relay: Relay) -> Finding:
+    check = Check("relay password", route)
+    try:
+        relay.read_password()
+    except EcluseError as error:
+        return check.failed(error, "Put the password alone in that file, readable by the mta's user.")
+    assert relay.password_file
+    if relay.password_file.stat().st_mode & 0o004:
+        return check.warning(f"every user can read {relay.password_file}", "Restrict it with chmod 600.")
+    return check.ok(f"{relay.password_file} holds one; it was not tried")
+
+
+def _check_source(address: str) -> Finding:
+    check = Check("source address", address)
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, 0))
+    except OSError as error:
+        return check.failed(
+            f"this host cannot send from it: {error.strerror}",
+            "Add it to an interface. Behind NAT, `address` is the private IP, `public_id` the public one.",
+        )
+    return check.ok("it is on this host")
+
+
+async def check_daemons(config: Config) -> list[Finding]:
+    return list(
+        await asyncio.gather(
+            _check_database(config), _check_statd(config), asyncio.to_thread(_check_mta, config)
+        )
+    )
+
+
+async def _check_database(config: Config) -> Finding:
+    check = Check("database")
+    try:
+        connection = await connect(config)
+    except EcluseError as error:
+        mend = "Start ecluse up." if config.embedded else "Start PostgreSQL, or mend `database`."
+        return check.failed(error, mend)
+    try:
+        standby, fsync = await connection.fetchval("SELECT (pg_is_in_recovery(), current_setting('fsync'))")
+    finally:
+        await connection.close()
+    if standby:
+        return check.failed("it is a read-only standby", "Point `database` at the primary.")
+    if fsync != "on":
+        return check.warning("fsync is off: a power cut can lose mail", "Set fsync = on in postgresql.conf.")
+    return check.ok(f"PostgreSQL {connection.get_server_version().major} answers")
+
+
+async def _check_statd(config: Config) -> Finding:
+    check = Check("statd")
+    # Going on would generate a secret, perhaps one that the daemons' user cannot read.
+    if not config.statd.secret and not os.path.exists(config.data_dir / "statd-secret"):
+        text = f"statd.secret is not set, and none was found in {config.data_dir}"
+        return check.failed(text, _START.format("statd") + " If it runs on another host, set statd.secret.")
+    try:
+        async with StatLink(config) as link:
+            rules = await link.rules()
+    except Refused as error:
+        return check.failed(error, "Give statd and every mta the same statd.secret.")
+    except EcluseError as error:
+        return check.failed(error, _START.format("statd") + " If it runs, mend mta.stat_servers.")
+    return check.ok(f"a leader answers, with version {rules.version} of the rules")
+
+
+def _check_mta(config: Config) -> Finding:
+    check = Check("mta", config.api_url)
+    try:
+        client = Client(config, timeout=MTA_TIMEOUT)
+        client.get("/healthz")
+        health = client.get("/v1/status", limit=1)["health"]
+    except ApiError as error:
+        refused = error.status in (401, 403)
+        return check.failed(error, "Set ECLUSE_TOKEN to its admin token." if refused else "Read its log.")
+    except EcluseError as error:
+        return check.failed(error, _START.format("mta") + " If it runs, mend mta.http or mta.url.")
+    if health["level"] != "ok":
+        return check.warning(f"it accepts mail, and says: {health['sentence']}", "See ecluse status.")
+    return check.ok("it accepts mail")
