@@ -1,11 +1,159 @@
-"""The status, computed once for every interface."""
+"""The status, computed once for every interface, and only when one of them asks.
+
+Callers share the survey that is under way. A quick one is never kept, so a small queue's status is
+always exact. A costly one serves for a time in proportion to its cost, and then while the next is made.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
 
 from ecluse.db.connect import Pool
+from ecluse.slices import politely
+from ecluse.statlink import NoLeader
+from ecluse.terms import Class
+from ecluse.v1.admin_pb2 import Edit
 from mta.coordinator import Coordinator
 from mta.routing.resolver import Resolver
+from mta.schedule.lanes import LaneKey
 from mta.schedule.traffic import Traffic
+from mta.status import previews
+from mta.status.atlas import Atlas, Place, Question
+from mta.status.backlog import MEASURED_OVER, Pile, read_backlog
+from mta.status.groups import rate_of
+from mta.status.models import EditImpact, MailForecast, Status
+from mta.status.survey import Places, Survey, foresee, gather
+from mta.status.wording import Clock, describe
+
+PAGE = 50
+QUICK = 0.2  # Seconds. Nobody waits longer for a survey if a recent one will do.
+KEPT_FOR = 5  # Times what it cost.
+RECENT = 60.0
+DNS_PATIENCE = 0.1
+PREVIEW_DNS_PATIENCE = 2.0
 
 
 class Board:
     def __init__(self, pool: Pool, coordinator: Coordinator, resolver: Resolver, traffic: Traffic) -> None:
         self._pool = pool
+        self._coordinator = coordinator
+        self._atlas = Atlas(coordinator, resolver, traffic)
+        self._under_way: asyncio.Task[Survey] | None = None
+        self._kept: Survey | None = None
+        self._good_until = 0.0
+
+    async def status(
+        self,
+        tenant: str | None,
+        tz: str | None = None,
+        *,
+        search: str = "",
+        offset: int = 0,
+        limit: int = PAGE,
+    ) -> Status:
+        """Of one tenant's mail, or with None, of all."""
+        clock = Clock(tz)
+        survey = await self.survey()
+        rows, counts, health = await survey.view(tenant)
+        search = search.strip().lower()
+        found = [row async for row in politely(rows) if row.matches(search)] if search else rows
+        page = found[offset : offset + limit]
+        return Status(
+            at=clock.time(survey.at),
+            tz=clock.name,
+            health=health,
+            statd_leads=survey.statd_problem is None,
+            counts=counts,
+            due=sum(row.due for row in rows),
+            scheduled=sum(row.scheduled for row in rows),
+            overdue=sum(row.overdue for row in rows),
+            sent_last_minute=sum(row.sent_last_minute for row in rows),
+            destinations=[
+                describe(row, clock, survey.at, own_only=tenant is not None) async for row in politely(page)
+            ],
+            destinations_total=len(found),
+            next_offset=offset + limit if offset + limit < len(found) else None,
+        )
+
+    async def survey(self) -> Survey:
+        now, kept = time.time(), self._kept
+        if kept and now < self._good_until:
+            return kept
+        if self._under_way is None:
+            self._under_way = asyncio.create_task(self._renew())
+            # If it fails when its callers have left, the next caller will meet the same fault.
+            self._under_way.add_done_callback(lambda task: task.cancelled() or task.exception())
+        under_way = self._under_way
+        await asyncio.wait([under_way], timeout=QUICK if kept and now - kept.at < RECENT else None)
+        return kept if kept and not under_way.done() else under_way.result()
+
+    async def preview_edit(self, edit: Edit, tz: str | None = None) -> EditImpact:
+        """What an edit of the rules would do to the mail that is queued."""
+        clock, now = Clock(tz), time.time()
+        piles = [pile for pile in (await read_backlog(self._pool, now)).piles if pile.waiting or pile.ended]
+        questions = await self._atlas.sort(piles, PREVIEW_DNS_PATIENCE, by_name=True)
+        reaches = await self._atlas.ask(questions, edit)
+        # An edit can rename a destination, or merge several. Both sides go by the new names.
+        present = {
+            question: reaches[question]._replace(ways=reach.ways)
+            for question, reach in (await self._atlas.ask(questions)).items()
+        }
+        before = await gather(questions, present, now, led=True)
+        rates = await self._measure(before, now)
+        await foresee(before, rates, now)
+        after = await gather(questions, reaches, now, led=True)
+        await foresee(after, previews.rates_after(before, after, rates), now)
+        return previews.impact(before, after, clock, now)
+
+    async def preview_mail(
+        self,
+        domains: Mapping[str, int],
+        route: str,
+        tenant: str,
+        mail_class: Class,
+        send_at: float | None = None,
+        tz: str | None = None,
+    ) -> MailForecast:
+        """When so many more messages, by domain, would have left along with those that are queued."""
+        clock, now = Clock(tz), time.time()
+        due_at = max(now, send_at or now)
+        extra = [
+            Pile(LaneKey(route, domain, tenant, mail_class), due=count, first_due=due_at)
+            async for domain, count in politely(domains.items())
+        ]
+        piles = [*(await read_backlog(self._pool, now)).piles, *extra]
+        questions = await self._atlas.sort(piles, PREVIEW_DNS_PATIENCE, by_name=False)
+        places, _ = await self._forecast(questions, now)
+        return await previews.outlook(places, {pile.key for pile in extra}, clock, now)
+
+    async def _renew(self) -> Survey:
+        now = time.time()
+        try:
+            backlog = await read_backlog(self._pool, now)
+            piles = [*backlog.piles, *map(Pile, self._atlas.relay_lanes())]
+            questions = await self._atlas.sort(piles, DNS_PATIENCE, by_name=False)
+            survey = Survey(now, backlog, *await self._forecast(questions, now))
+            await survey.view(None)
+        finally:
+            self._under_way = None
+        cost = time.time() - now
+        self._kept = survey if cost > QUICK else None
+        self._good_until = now + cost + min(KEPT_FOR * cost, RECENT / 2)
+        return survey
+
+    async def _forecast(
+        self, questions: Mapping[Question, list[Pile]], now: float
+    ) -> tuple[Places, str | None]:
+        """Also returns what is wrong with statd, if anything."""
+        try:
+            reaches, problem = await self._atlas.ask(questions), self._coordinator.problem
+        except NoLeader as error:
+            reaches, problem = self._atlas.recall(questions), str(error)
+        places = await gather(questions, reaches, now, led=problem is None)
+        await foresee(places, await self._measure(places, now), now)
+        return places, problem
+
+    async def _measure(self, places: Places, now: float) -> dict[Place, float | None]:
+        """A rate from before the rules changed, or statd came back, says nothing about now."""
+        since = max(now - MEASURED_OVER, self._coordinator.changed_at)
+        return {place: rate_of(groups, since, now) async for place, groups in politely(places.items())}

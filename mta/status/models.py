@@ -94,7 +94,7 @@ class EditImpact(Struct):
 class MailForecast(Struct):
     """When mail that is not queued yet would have left, along with what is."""
 
-    drained_at: datetime | None  # Null if nobody can tell for one of its destinations.
+    drained_at: datetime | None  # Null if some is held with no known end, or no limit has a say.
     sentence: str
     destinations: list[Destination]  # The slowest, as they would stand.
     destinations_total: int

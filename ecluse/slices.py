@@ -1,0 +1,19 @@
+"""Go through a long list without making transactional mail wait for the end of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+SLICE = 0.002  # Seconds of work between two turns of the loop.
+
+
+async def politely(items: Iterable[Item]) -> AsyncIterator[Item]:
+    pause_at = time.monotonic() + SLICE
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE

@@ -1,0 +1,68 @@
+"""Refuse mail that its tenant's limits would keep in the queue until it expired.
+
+It is better refused at once, with the figures, than accepted and lost days later. Transactional mail goes
+first and has a reserve, so it is weighed against other transactional mail only. A pause refuses nothing.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ecluse.terms import Class
+from ecluse.values import format_duration
+from mta.errors import OverQuota
+from mta.status.budgets import Meter
+from mta.status.passage import Cap, Pace
+
+GRAIN = 3600.0  # Queued mail is counted by the hour in which it is due.
+
+
+@dataclass(slots=True)
+class Quota:
+    tenant: str
+    queued: Counter[tuple[Class, float]] = field(default_factory=Counter)  # First attempts only.
+    routes: set[str] = field(default_factory=set)
+    rules_version: int = -1
+    asked_at: float = 0.0
+    _limits: dict[Class, list[Pace | Cap]] = field(default_factory=dict)
+    _words: str = ""
+    _learned_at: float = 0.0
+
+    def learn(self, meter: Meter | None, now: float) -> None:
+        self._limits = {
+            mail_class: [limit for limit in meter.limits(mail_class) if isinstance(limit, Pace | Cap)]
+            for mail_class in Class
+            if meter
+        }
+        self._words, self._learned_at = meter.words if meter else "", now
+
+    def can_bind(self, ceiling: int) -> bool:
+        """If not, the queue would be full first, and the tenant's mail need not be counted."""
+        return any(limit.passes(0) < ceiling for limits in self._limits.values() for limit in limits)
+
+    def add(self, mail_class: Class, due_at: float, count: int) -> None:
+        self.queued[mail_class, due_at // GRAIN * GRAIN] += count
+
+    def check(self, mail_class: Class, count: int, due_at: float, expires_at: float, now: float) -> None:
+        """All that is due before this mail expires must fit by then, and so must what is due with it."""
+        for limit in self._limits.get(mail_class, ()):
+            cold_only = isinstance(limit, Cap) and limit.cold_only
+            rival = mail_class if cold_only or mail_class is Class.TRANSACTIONAL else None
+            spans = [(now, 0.0, limit.passes(expires_at - self._learned_at))]
+            if due_at > now:
+                spans.append((due_at, due_at // GRAIN * GRAIN, limit.at_best(expires_at - due_at)))
+            for start, since, room in spans:
+                queued = sum(
+                    mail
+                    for (of_class, due), mail in self.queued.items()
+                    if since <= due < expires_at and (rival is None or of_class is rival)
+                )
+                if queued + count > room:
+                    raise OverQuota(self._refusal(rival, queued, count, int(room), expires_at - start))
+
+    def _refusal(self, only: Class | None, queued: int, count: int, room: int, seconds: float) -> str:
+        kind = "" if only is None else f"{only.label} "
+        return (
+            f"the tenant {self.tenant} has {queued:,} {kind}messages queued, and {count:,} more would not"
+            f" leave in time: its limits ({self._words}) let {room:,} through in the"
+            f" {format_duration(seconds)} before they expire"
+        )

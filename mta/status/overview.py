@@ -1,0 +1,75 @@
+"""What the dashboard shows beside the status: throughput, MXs, hosts and refusals."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from ecluse.db.connect import Pool
+from ecluse.statlink import NoLeader
+from ecluse.terms import State
+from ecluse.v1 import admin_pb2 as admin
+from mta.coordinator import Coordinator
+from mta.status.backlog import MEASURED_OVER, SQL
+from mta.status.models import ChildView, HostView, Overview, Refusal, Refusals, Series, Throughput
+from mta.status.wording import Clock
+
+STEP = 5
+MOST_SERIES = 500
+PATIENCE = 1.0
+
+
+async def overview(pool: Pool, coordinator: Coordinator, clock: Clock) -> Overview:
+    now, told = time.time(), await _statistics(coordinator)
+    statistics = told or admin.Statistics()
+    return Overview(
+        at=clock.time(now),
+        statd_leads=told is not None,
+        step=STEP,
+        throughput=await _throughput(pool, clock, now),
+        series=[msgspec.convert(series, Series, from_attributes=True) for series in statistics.series],
+        series_total=statistics.series_total,
+        hosts=await _hosts(pool, statistics.sessions, clock),
+        refusals=await _refusals(pool, clock),
+    )
+
+
+async def _statistics(coordinator: Coordinator) -> admin.Statistics | None:
+    if not coordinator.problem:
+        with contextlib.suppress(NoLeader, TimeoutError):
+            return await asyncio.wait_for(coordinator.link.statistics(MOST_SERIES), PATIENCE)
+    return None
+
+
+async def _throughput(pool: Pool, clock: Clock, now: float) -> list[Throughput]:
+    end = int(now // STEP * STEP)  # The step under way is left out: it would always look like a dip.
+    start = end - int(MEASURED_OVER)
+    counts = {
+        (round(at), state): count for at, state, count in await pool.fetch(SQL["throughput"], start, STEP)
+    }
+    return [
+        Throughput(clock.time(at), counts.get((at, State.DELIVERED), 0), counts.get((at, State.FAILED), 0))
+        for at in range(start, end, STEP)
+    ]
+
+
+async def _hosts(pool: Pool, sessions: Sequence[admin.SessionView], clock: Clock) -> list[HostView]:
+    slots = {(session.host, session.child): session.slots for session in sessions if session.connected}
+    hosts = []
+    for identity, name, started_at, alive, public_ids, described in await pool.fetch(SQL["hosts"]):
+        children = msgspec.json.decode(described, type=list[ChildView])
+        for child in children:
+            child.slots = slots.get((identity, child.name))
+        hosts.append(HostView(name, clock.time(started_at), alive, msgspec.json.decode(public_ids), children))
+    return hosts
+
+
+async def _refusals(pool: Pool, clock: Clock) -> list[Refusals]:
+    rows = map(tuple, await pool.fetch(SQL["refusals"]))
+    return [
+        Refusals(cause, count, [Refusal(id_, clock.time(at), *rest) for _, _, id_, at, *rest in latest])
+        for (cause, count), latest in itertools.groupby(rows, lambda row: row[:2])
+    ]

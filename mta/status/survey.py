@@ -1,0 +1,91 @@
+"""The whole queue at one moment, judged and forecast. Each caller's status is a view of one survey."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ecluse.slices import politely
+from ecluse.terms import State, Verdict
+from mta.status.atlas import Place, Question, Reach
+from mta.status.backlog import Backlog, Pile
+from mta.status.forecast import Given, forecast
+from mta.status.groups import Group
+from mta.status.health import health
+from mta.status.models import Health
+from mta.status.passage import Closure, Pace
+from mta.status.rows import Row
+
+Places = Mapping[Place, Sequence[Group]]
+
+
+class View(NamedTuple):
+    rows: list[Row]  # The worst first.
+    counts: dict[State, int]
+    health: Health
+
+
+class Survey:
+    def __init__(self, at: float, backlog: Backlog, places: Places, statd_problem: str | None) -> None:
+        self.at = at
+        self.places = places
+        self.statd_problem = statd_problem
+        self._left = backlog.left
+        self._views: dict[str | None, View] = {}
+
+    async def view(self, tenant: str | None) -> View:
+        """What one tenant may see, or with None, everything."""
+        if tenant not in self._views:
+            self._views[tenant] = await self._view(tenant)
+        return self._views[tenant]
+
+    async def _view(self, tenant: str | None) -> View:
+        rows = [
+            Row(seen, self.at)
+            async for groups in politely(self.places.values())
+            if (seen := [group for group in groups if tenant in (None, group.tenant)])
+        ]
+        orders = {row: row.order async for row in politely(rows)}
+        rows.sort(key=orders.__getitem__)
+        counts = dict.fromkeys(State, 0)
+        counts[State.QUEUED] = sum(row.due + row.scheduled for row in rows)
+        counts[State.SENDING] = sum(row.sending for row in rows)
+        for owner, state, count in self._left:
+            if tenant in (None, owner):
+                counts[state] += count
+        problem = self.statd_problem and ("no statd is leading" if tenant else self.statd_problem)
+        return View(rows, counts, health(rows, counts[State.INTERRUPTED], problem))
+
+
+async def gather(
+    questions: Mapping[Question, Sequence[Pile]], reaches: Mapping[Question, Reach], now: float, *, led: bool
+) -> Places:
+    """Make the groups, and find what holds each. `led` says whether statd has answered."""
+    groups: dict[tuple[object, ...], Group] = {}
+    places: dict[Place, list[Group]] = defaultdict(list)
+    async for question, pile in politely((each, pile) for each, piles in questions.items() for pile in piles):
+        place, ways, touched = reaches[question]
+        key = place, pile.key.tenant, pile.key.mail_class, pile.key.retry, ways, touched
+        if (group := groups.get(key)) is None:
+            group = groups[key] = Group(*key)
+            places[place].append(group)
+        group.add(pile, now)
+    async for group in politely(groups.values()):
+        if led:
+            group.judge()
+        elif group.waiting or not group.tenant:
+            group.trouble = Verdict.NO_COORDINATOR
+    return places
+
+
+async def foresee(places: Places, rates: Mapping[Place, float | None], now: float) -> None:
+    """Give each group its finish. `rates` are those measured."""
+    demands = []
+    async for place, groups in politely(places.items()):
+        measured = [Given(Pace(rate, measured=True))] if (rate := rates.get(place)) else []
+        for group in groups:
+            # Only mail that is previewed counts as due before its time.
+            later = [Given(Closure(group.first_due - now))] if group.due and group.first_due > now else []
+            if demand := group.want((measured if group.is_flowing else []) + later):
+                demands.append(demand)
+    async for _ in politely(forecast(demands)):
+        pass

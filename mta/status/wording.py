@@ -1,0 +1,162 @@
+"""Put a row of the status in words, with times in the reader's zone."""
+
+from datetime import UTC, datetime
+from math import inf
+from zoneinfo import ZoneInfo
+
+from ecluse.limits.spec import Kind
+from ecluse.terms import EcluseError, Verdict
+from mta.status.models import Destination
+from mta.status.passage import Cap, Curve, Pace
+from mta.status.rows import Row
+
+LAST_DATE = 253_370_764_800.0  # The year 9999, where dates end.
+
+
+class Clock:
+    def __init__(self, tz: str | None = None) -> None:
+        try:
+            self._zone = ZoneInfo(tz.strip()) if tz else UTC
+        except (KeyError, ValueError, OSError):
+            raise EcluseError(f"tz: there is no time zone {tz!r}; write one such as Europe/Paris") from None
+        self.name = str(self._zone)
+
+    def time(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(round(min(moment, LAST_DATE)), self._zone)
+
+    def maybe(self, moment: float | None) -> datetime | None:
+        return None if moment is None else self.time(moment)
+
+    def is_today(self, moment: float, now: float) -> bool:
+        return self.time(moment).date() == self.time(now).date()
+
+    def say(self, moment: float, now: float) -> str:
+        """As in "16:40", "16:40 UTC tomorrow" or "16:40 on 9 January"."""
+        then, today = self.time(moment), self.time(now)
+        # Across a change of daylight saving, an hour can come twice.
+        is_named = self.name == "UTC" or then.utcoffset() != today.utcoffset()
+        hour = f"{then:%H:%M %Z}" if is_named else f"{then:%H:%M}"
+        days = (then.date() - today.date()).days
+        if days <= 1:
+            return f"{hour} tomorrow" if days == 1 else hour
+        return f"{hour} on {then.day} {then:%B}" + (f" {then.year}" if days > 300 else "")
+
+    def around(self, moment: float, now: float) -> str:
+        return "within a minute" if moment - now < 60 else f"around {self.say(moment, now)}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def describe(row: Row, clock: Clock, now: float, *, own_only: bool = False) -> Destination:
+    name, route, kind, patterns = row.place
+    binding, provider = row.binding, row.provider
+    return Destination(
+        name=name,
+        route=route,
+        kind=kind,
+        patterns=list(patterns),
+        domains=row.domains(),
+        limits=_limits(row),
+        waiting=row.waiting,
+        due=row.due,
+        scheduled=row.scheduled,
+        sending=row.sending,
+        overdue=row.overdue,
+        sent_last_minute=row.sent_last_minute,
+        verdict=_verdict(row, clock, now),
+        drained_at=clock.maybe(row.drained_at),
+        beyond_expiry=row.beyond_expiry,
+        sentence=sentence(row, clock, now),
+        binding=binding.label if binding else None,
+        budgets=[meter.describe(meter is binding) for meter in row.meters(own_only)] if provider else [],
+    )
+
+
+def sentence(row: Row, clock: Clock, now: float) -> str:
+    parts = []
+    if cause := _cause(row, clock, now):
+        held = sum(group.waiting for group in row.groups if group.verdict is row.verdict)
+        parts.append(cause + (f" ({held:,} of {row.waiting:,} messages)" if held < row.waiting else ""))
+    if row.drained_at is not None:
+        parts.append(_forecast(row, clock.around(row.drained_at, now)))
+    elif not cause:
+        parts.append(_no_forecast(row, clock, now))
+    if row.beyond_expiry:
+        parts.append("Some of this mail will expire first")
+    if row.overdue:
+        parts.append(f"{counted(row.overdue, 'message is', 'messages are')} overdue")
+    return " ".join(part.rstrip(".") + "." for part in parts)
+
+
+def _limits(row: Row) -> str:
+    binding, provider = row.binding, row.provider
+    words = provider.words if provider else ""
+    return f"{words}; {binding.label}: {binding.words}" if binding and binding is not provider else words
+
+
+def _verdict(row: Row, clock: Clock, now: float) -> Verdict:
+    """A daily cap slides, so it can let the last message through before the reader's midnight."""
+    if row.verdict is Verdict.NOT_TODAY and row.drained_at and clock.is_today(row.drained_at, now):
+        return Verdict.DRAINING
+    return row.verdict
+
+
+def _cause(row: Row, clock: Clock, now: float) -> str:
+    hold, fault, binding = row.worst.hold, row.worst.fault, row.binding
+    label = binding.label if binding else ""
+    until = f" until {clock.say(now + hold.seconds, now)}" if hold and hold.seconds < inf else ""
+    # A lane's note is the name of a budget, or else what a server said.
+    said = fault[1].partition("\n")[0][:200] if fault and not fault[1].startswith(("mx|", "relay|")) else ""
+    match _verdict(row, clock, now):
+        case Verdict.NO_COORDINATOR:
+            return "No statd is leading, so nothing leaves"
+        case Verdict.PAUSED:
+            return f"Paused{until}: {label}"
+        case Verdict.BAD_CREDENTIALS:
+            return "The relay refuses our login: mend the password. It is tried again once a minute"
+        case Verdict.BLOCKED_BY_PROVIDER:
+            return f"Blocked by the provider: {said or label}"
+        case Verdict.SERVER_ERROR if hold and row.place.kind is Kind.RELAY:
+            return "The relay fails, and is tried again once a minute" + (f": {said}" if said else "")
+        case Verdict.SERVER_ERROR:
+            return f"Cannot send: {said or 'the server fails'}"
+        case Verdict.SLOWED_BY_PROVIDER:
+            return "Slowed by the provider: set a lower rate"
+        case Verdict.DAILY_CAP if binding and binding.awaits_warmup:
+            return f"Held{until}, when the warm-up of {label} starts"
+        case Verdict.DAILY_CAP:
+            return f"Held{until} by the daily cap of {label}"
+        case Verdict.HOURLY_CAP:
+            return f"Held{until} by the hourly cap of {label}"
+        case Verdict.NOT_TODAY:
+            limit = "warm-up" if isinstance(row.worst.finish.limit, Curve) else "daily cap"
+            return f"Not all of it will leave today, because of the {limit} of {label}"
+    return ""
+
+
+def _forecast(row: Row, when: str) -> str:
+    text = f"What is due will have left {when}" if row.scheduled else f"The queue will be empty {when}"
+    limit = row.worst.finish.limit
+    if isinstance(limit, Pace) and limit.measured:
+        rate = limit.rate * 60
+        return f"{text}, at the measured {rate:,.{0 if rate >= 10 else 1}f} a minute"
+    if isinstance(limit, Cap) and row.verdict is Verdict.DRAINING:
+        return f"{text}, counting the pauses of a cap"
+    return text
+
+
+def _no_forecast(row: Row, clock: Clock, now: float) -> str:
+    if not row.waiting:
+        return "The queue is empty"
+    if not row.due + row.sending:
+        first = clock.say(min(group.first_due for group in row.groups), now)
+        return (
+            f"Nothing is due. {counted(row.scheduled, 'message is', 'messages are')} scheduled, from {first}"
+        )
+    if not row.provider:
+        return "The mail hosts are not known yet, so there is no forecast"
+    if row.overdue:
+        return "Nothing has left lately, so there is no forecast"
+    return "Sending. No limit sets a pace, and it is too early to measure one"
