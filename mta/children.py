@@ -6,13 +6,13 @@ import itertools
 import logging
 import secrets
 import socket
+import subprocess
 import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ecluse.config import Config
-from ecluse.daemon import tied_to_us
 from ecluse.frames import Link
 from ecluse.terms import EcluseError
 from ecluse.v1.child_pb2 import News, Order, Setup
@@ -30,15 +30,11 @@ CONNECTIONS_WORTH_A_CHILD = 4
 @dataclass(slots=True, eq=False)
 class Child:
     name: str
-    process: asyncio.subprocess.Process
+    process: subprocess.Popen[bytes]
     link: Link
     assigned: dict[int, tuple[Ticket, Seat]] = field(default_factory=dict)  # By claim.
     ready: bool = False
     silent: int = 0
-
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self.process.kill()
 
 
 class Children:
@@ -83,7 +79,7 @@ class Children:
         finally:
             watchdog.cancel()
             for child in self.alive:
-                child.kill()
+                child.process.kill()
             self._all_gone.set()
 
     async def started(self) -> None:
@@ -102,7 +98,7 @@ class Children:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._all_gone.wait(), within)
         for child in self.alive:
-            child.kill()
+            child.process.kill()
         await self._all_gone.wait()
 
     async def _keep_one(
@@ -116,8 +112,8 @@ class Children:
                 on_news(child, news)
             child.ready = False
             await child.link.close()
-            child.kill()
-            status = await child.process.wait()
+            child.process.kill()
+            status = await asyncio.to_thread(child.process.wait)
             self.alive.remove(child)
             on_death(child)
             if status > 0 and not self._started.is_set():
@@ -130,13 +126,10 @@ class Children:
         ours, theirs = socket.socketpair()
         link = await Link.over(ours)
         with theirs:
+            # Unlike the loop's own call, Popen does not fork, which gRPC's threads would not bear.
             # A session of its own keeps a terminal's Ctrl-C for us alone: we decide when it stops.
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "mtachild"),
-                stdin=theirs.fileno(),
-                start_new_session=True,
-                preexec_fn=tied_to_us(),
-            )
+            command = [sys.executable, "-P", "-m", "mtachild"]
+            process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
         child = Child(f"{self.run_name}-{next(self._numbers)}", process, link)
         self.alive.append(child)
         self._set_up(child)
@@ -145,7 +138,7 @@ class Children:
         return child
 
     def _set_up(self, child: Child) -> None:
-        setup = Setup(config=self._config.encode(), host=self._identity, run=self.run_name, child=child.name)
+        setup = Setup(config=self._config.encode(), host=self._identity, child=child.name)
         child.link.send(Order(setup=setup))
 
     async def _watch(self) -> None:
@@ -155,4 +148,4 @@ class Children:
                 child.silent += 1
                 if child.silent == SILENT_FOR:
                     log.warning("child stopped answering", extra={"child": child.name})
-                    child.kill()
+                    child.process.kill()

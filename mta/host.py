@@ -58,12 +58,14 @@ def identity(config: Config) -> Iterator[str]:
 
 
 class Host:
-    def __init__(self, config: Config, identity: str, describe_children: Callable[[], object]) -> None:
+    def __init__(
+        self, config: Config, identity: str, describe_children: Callable[[], list[dict[str, object]]]
+    ) -> None:
         self.config = config
         self.identity = identity
         self.id = 0
         self.elsewhere: dict[str, set[str]] = {}  # The public ids of the other live hosts, by route.
-        self._describe_children = describe_children
+        self.describe_children = describe_children
         self._link = Link(config, command_timeout=5.0)
         self._renewed_at = self._steady_since = time.monotonic()
 
@@ -77,7 +79,7 @@ class Host:
 
     async def renew(self) -> None:
         routes = msgspec.json.encode(public_ids(self.config.routes)).decode()
-        children = msgspec.json.encode(self._describe_children()).decode()
+        children = msgspec.json.encode(self.describe_children()).decode()
         try:
             others = await self._link.fetch(
                 _RENEW, self.id, self.identity, self.config.mta.name, LEASE, routes, children

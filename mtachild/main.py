@@ -8,7 +8,7 @@ import socket
 from collections.abc import AsyncIterator
 
 from ecluse.config import Config
-from ecluse.daemon import every
+from ecluse.daemon import die_with_parent, every
 from ecluse.frames import Link
 from ecluse.statlink import StatLink
 from ecluse.terms import STOP_WITHIN, EcluseError
@@ -29,6 +29,7 @@ LAST_WORDS = 0.4
 
 
 async def serve(stop: asyncio.Event) -> None:
+    die_with_parent()
     link = await Link.over(socket.socket(fileno=0))
     orders = link.receive(Order)
     if first := await anext(orders, None):

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ecluse.v1 import terms_pb2 as ecluse_dot_v1_dot_terms__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65\x63luse/v1/child.proto\x12\tecluse.v1\x1a\x15\x65\x63luse/v1/terms.proto\"b\n\x05Order\x12\x1f\n\x05setup\x18\x01 \x01(\x0b\x32\x10.ecluse.v1.Setup\x12*\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x15.ecluse.v1.Assignment\x12\x0c\n\x04stop\x18\x03 \x01(\x08\"A\n\x05Setup\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\x0c\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\r\n\x05\x63hild\x18\x04 \x01(\t\"c\n\nAssignment\x12\x1d\n\x04\x66low\x18\x01 \x01(\x0b\x32\x0f.ecluse.v1.Flow\x12\r\n\x05share\x18\x02 \x01(\r\x12\'\n\ndeliveries\x18\x03 \x03(\x0b\x32\x13.ecluse.v1.Delivery\"|\n\x08\x44\x65livery\x12\n\n\x02id\x18\x01 \x01(\x03\x12\r\n\x05\x63laim\x18\x02 \x01(\x03\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x03\x12\x11\n\trecipient\x18\x04 \x01(\t\x12\x11\n\tvariables\x18\x05 \x01(\x0c\x12\x10\n\x08patience\x18\x06 \x01(\x01\x12\x0c\n\x04\x61ged\x18\x07 \x01(\x08\"\x98\x01\n\x04News\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x11\n\tdelivered\x18\x02 \x03(\x03\x12\'\n\tabandoned\x18\x03 \x03(\x0b\x32\x14.ecluse.v1.Abandoned\x12#\n\x07untried\x18\x04 \x03(\x0b\x32\x12.ecluse.v1.Untried\x12 \n\x07limited\x18\x05 \x03(\x0b\x32\x0f.ecluse.v1.Path\"e\n\tAbandoned\x12\r\n\x05\x63laim\x18\x01 \x01(\x03\x12\x0c\n\x04step\x18\x02 \x01(\r\x12\x0c\n\x04\x63ode\x18\x03 \x01(\r\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06reused\x18\x05 \x01(\x08\x12\x0f\n\x07\x63rowded\x18\x06 \x01(\x08\"8\n\x07Untried\x12\x0e\n\x06\x63laims\x18\x01 \x03(\x03\x12\x1d\n\x04hold\x18\x02 \x01(\x0b\x32\x0f.ecluse.v1.Holdb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65\x63luse/v1/child.proto\x12\tecluse.v1\x1a\x15\x65\x63luse/v1/terms.proto\"b\n\x05Order\x12\x1f\n\x05setup\x18\x01 \x01(\x0b\x32\x10.ecluse.v1.Setup\x12*\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x15.ecluse.v1.Assignment\x12\x0c\n\x04stop\x18\x03 \x01(\x08\"4\n\x05Setup\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\x0c\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\r\n\x05\x63hild\x18\x03 \x01(\t\"c\n\nAssignment\x12\x1d\n\x04\x66low\x18\x01 \x01(\x0b\x32\x0f.ecluse.v1.Flow\x12\r\n\x05share\x18\x02 \x01(\r\x12\'\n\ndeliveries\x18\x03 \x03(\x0b\x32\x13.ecluse.v1.Delivery\"|\n\x08\x44\x65livery\x12\n\n\x02id\x18\x01 \x01(\x03\x12\r\n\x05\x63laim\x18\x02 \x01(\x03\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x03\x12\x11\n\trecipient\x18\x04 \x01(\t\x12\x11\n\tvariables\x18\x05 \x01(\x0c\x12\x10\n\x08patience\x18\x06 \x01(\x01\x12\x0c\n\x04\x61ged\x18\x07 \x01(\x08\"\x98\x01\n\x04News\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x11\n\tdelivered\x18\x02 \x03(\x03\x12\'\n\tabandoned\x18\x03 \x03(\x0b\x32\x14.ecluse.v1.Abandoned\x12#\n\x07untried\x18\x04 \x03(\x0b\x32\x12.ecluse.v1.Untried\x12 \n\x07limited\x18\x05 \x03(\x0b\x32\x0f.ecluse.v1.Path\"e\n\tAbandoned\x12\r\n\x05\x63laim\x18\x01 \x01(\x03\x12\x0c\n\x04step\x18\x02 \x01(\r\x12\x0c\n\x04\x63ode\x18\x03 \x01(\r\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06reused\x18\x05 \x01(\x08\x12\x0f\n\x07\x63rowded\x18\x06 \x01(\x08\"8\n\x07Untried\x12\x0e\n\x06\x63laims\x18\x01 \x03(\x03\x12\x1d\n\x04hold\x18\x02 \x01(\x0b\x32\x0f.ecluse.v1.Holdb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,15 +35,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ORDER']._serialized_start=59
   _globals['_ORDER']._serialized_end=157
   _globals['_SETUP']._serialized_start=159
-  _globals['_SETUP']._serialized_end=224
-  _globals['_ASSIGNMENT']._serialized_start=226
-  _globals['_ASSIGNMENT']._serialized_end=325
-  _globals['_DELIVERY']._serialized_start=327
-  _globals['_DELIVERY']._serialized_end=451
-  _globals['_NEWS']._serialized_start=454
-  _globals['_NEWS']._serialized_end=606
-  _globals['_ABANDONED']._serialized_start=608
-  _globals['_ABANDONED']._serialized_end=709
-  _globals['_UNTRIED']._serialized_start=711
-  _globals['_UNTRIED']._serialized_end=767
+  _globals['_SETUP']._serialized_end=211
+  _globals['_ASSIGNMENT']._serialized_start=213
+  _globals['_ASSIGNMENT']._serialized_end=312
+  _globals['_DELIVERY']._serialized_start=314
+  _globals['_DELIVERY']._serialized_end=438
+  _globals['_NEWS']._serialized_start=441
+  _globals['_NEWS']._serialized_end=593
+  _globals['_ABANDONED']._serialized_start=595
+  _globals['_ABANDONED']._serialized_end=696
+  _globals['_UNTRIED']._serialized_start=698
+  _globals['_UNTRIED']._serialized_end=754
 # @@protoc_insertion_point(module_scope)

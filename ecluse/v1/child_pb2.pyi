@@ -57,24 +57,21 @@ class Setup(_message.Message):
 
     CONFIG_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
-    RUN_FIELD_NUMBER: _builtins.int
     CHILD_FIELD_NUMBER: _builtins.int
     config: _builtins.bytes
     host: _builtins.str
     """As in the greeting to statd."""
-    run: _builtins.str
     child: _builtins.str
     def __init__(
         self,
         *,
         config: _builtins.bytes = ...,
         host: _builtins.str = ...,
-        run: _builtins.str = ...,
         child: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "config", b"config", "host", b"host", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "config", b"config", "host", b"host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
