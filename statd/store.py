@@ -1,5 +1,6 @@
 """What statd keeps in PostgreSQL: the rules with their history, the ledger, and the warm-ups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import asyncpg
@@ -68,13 +69,16 @@ class Store:
 
     async def write(self, write: Write) -> None:
         self._writes += 1
-        columns = [[row[column] for row in write.rows] for column in range(3)]
-        columns += [[warmup[column] for warmup in write.warmups] for column in range(2)]
+        columns = (*_columns(write.rows, 3), *_columns(write.warmups, 2))
         if not await self._ledger_link.fetchval(QUERIES["write"], self._epoch, self._writes, *columns):
             raise Deposed
 
     async def prune(self, now: float) -> None:
         await self._link.execute(QUERIES["prune"], _oldest_minute(now))
+
+
+def _columns(rows: Sequence[Sequence[object]], width: int) -> list[list[object]]:
+    return [[row[column] for row in rows] for column in range(width)]
 
 
 def _oldest_minute(now: float) -> int:
