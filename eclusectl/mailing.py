@@ -102,7 +102,7 @@ def _survey(
         rows.already_queued += len(answer["already_queued"])
         rows.suppressed += len(answer["suppressed"])
         rows.good += len(chunk) - len(left_out)
-        domains.update([row.address.rpartition("@")[2] for at, row in enumerate(chunk) if at not in left_out])
+        domains.update([row.address.rpartition("@")[2] for row in chunk if row.address not in left_out])
     return rows, domains
 
 

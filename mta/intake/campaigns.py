@@ -170,12 +170,9 @@ async def add(services: Services, caller: Caller, stored: Stored, rows: Sequence
     return Loaded(len(new), len(addresses) - len(new), refused)
 
 
-async def screen(
-    pool: Pool, addresses: list[str], campaign: int | None, tenant: str, mail_class: Class, topic: str
-) -> tuple[list[int], list[int]]:
-    """The places of the addresses that the campaign has queued, and of the others that are suppressed."""
-    [(queued, suppressed)] = await pool.fetch(SQL["screen"], addresses, campaign, tenant, mail_class, topic)
-    return queued, suppressed
+async def enrolled(pool: Pool, stored: Stored, addresses: list[str]) -> set[str]:
+    """Those of the addresses that the campaign has queued."""
+    return set(await pool.fetchval(SQL["enrolled"], stored.id, addresses))
 
 
 async def cancel(pool: Pool, stored: Stored) -> int:

@@ -46,23 +46,11 @@ SELECT EXISTS (TABLE counted), EXISTS (TABLE kept);
 -- name: close
 UPDATE campaign SET cancelled_at = coalesce(cancelled_at, now()) WHERE id = $1;
 
--- name: screen
--- The function suppressions decides when a delivery is claimed. It needs a content, which a preview lacks.
-SELECT coalesce(array_agg(place - 1) FILTER (WHERE queued), '{}'),
-       coalesce(array_agg(place - 1) FILTER (WHERE suppressed AND NOT queued), '{}')
-FROM (
-    SELECT place,
-           $2::bigint IS NOT NULL AND (
-               SELECT true FROM campaign_address WHERE campaign = $2 AND fingerprint = short_fingerprint(given.address)
-           ) IS NOT NULL AS queued,
-           (SELECT true FROM suppression
-            WHERE fingerprint = fingerprint(given.address) AND tenant IN ('', $3) AND topic IN ('', $5)
-              AND (expires_at IS NULL OR expires_at > now())
-              AND ($4 <> 0 OR reason NOT IN ('unsubscribe', 'complaint'))
-            LIMIT 1) IS NOT NULL AS suppressed
-    FROM unnest($1::text[]) WITH ORDINALITY AS given (address, place)
-    OFFSET 0  -- Or each look-up would be made once for every mention.
-) AS screened;
+-- name: enrolled
+SELECT ARRAY(
+    SELECT address FROM unnest($2::text[]) AS address
+    WHERE (SELECT true FROM campaign_address WHERE campaign = $1 AND fingerprint = short_fingerprint(address))
+);
 
 -- name: count_variants
 SELECT variant, state, count(*)

@@ -11,6 +11,7 @@ import re
 import time
 from base64 import b64decode
 
+from ecluse.config import Mta
 from ecluse.mail import address
 from ecluse.values import is_loopback
 from mta.errors import Forbidden, Unauthorized
@@ -34,6 +35,7 @@ class Submitter(Conversation):
         super().__init__(listener)
         self._caller = TRUSTED
         self._logins_left = MOST_LOGINS
+        self._trusted_by: Mta | None = None  # Matching networks is slow, so it is redone only after a reload.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._token, self.is_known = "", False  # After STARTTLS too (RFC 3207 4.2).
@@ -43,10 +45,11 @@ class Submitter(Conversation):
         return [*super().extensions(), "AUTH PLAIN LOGIN"] if self._is_private else super().extensions()
 
     async def check_sender(self, sender: str) -> None:
+        settings = self.services.config.mta
         if self._token:
             self._caller = await self.services.keys.identify(self._token)
-        elif self.services.config.mta.trusts(self.client):
-            self._caller, self.is_known = TRUSTED, True
+        elif settings is self._trusted_by or settings.trusts(self.client):
+            self._caller, self.is_known, self._trusted_by = TRUSTED, True, settings
         else:
             raise Unauthorized("log in first, with an API key as the password")
         if sender:

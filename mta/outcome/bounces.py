@@ -18,6 +18,7 @@ from mta.intake.smtpd import Conversation, Refusal, serving
 from mta.outcome import notices, suppressions, webhooks
 from mta.outcome.quarantine import Blame, quarantine
 from mta.outcome.suppressions import Entry, Reason
+from mta.records.erase import ERASED
 from mta.replies.classify import Classifier
 from mta.replies.dsn import Bounce, Complaint, parse_report
 from mta.services import Services
@@ -78,7 +79,7 @@ async def _record(
 ) -> tuple[str, str, bool] | None:
     """The delivery's recipient, its tenant and whether it wants a notice; None if the report is no news."""
     await connection.execute(SQL["take_turn"], delivery)
-    sent = await connection.fetchrow(SQL["record"], delivery, kind, cause, reply)
+    sent = await connection.fetchrow(SQL["record"], delivery, kind, cause, reply, ERASED)
     if sent is None:
         return None
     await webhooks.report(connection, kind, delivery, cause, reply)

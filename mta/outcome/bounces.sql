@@ -3,12 +3,12 @@
 SELECT pg_advisory_xact_lock(hashtext('ecluse report'), hashint8($1));
 
 -- name: record
--- Adds report $2 to the history of delivery $1, unless it has one. Only mail that may have left can come
--- back, and a report can be quicker than the commit of its delivery.
+-- Adds report $2 to the history of delivery $1, unless it has one or was erased ($5). Only mail that may
+-- have left can come back, and a report can be quicker than the commit of its delivery.
 WITH sent AS (
     SELECT recipient, tenant, content FROM delivery JOIN lane ON lane.id = delivery.lane
     WHERE delivery.id = $1 AND state IN ('delivered', 'interrupted', 'sending')
-      AND recipient <> 'erased@erased.invalid'
+      AND recipient <> $5
       AND NOT EXISTS (SELECT FROM refusal WHERE delivery = $1 AND outcome = $2)
 ), noted AS (
     INSERT INTO refusal (delivery, public_id, mx, address, step, outcome, cause, reply)

@@ -21,6 +21,7 @@ from ecluse.terms import Class, EcluseError, State
 from mta.errors import OverQuota, Unavailable
 from mta.intake.submission import Content, Submission
 from mta.intake.validate import prepare_raw
+from mta.records.erase import ERASED
 from mta.replies.notice import MAX_HEADERS, failure_notice
 from mta.replies.wording import parse_reply
 from mta.services import Services
@@ -46,7 +47,7 @@ async def want(connection: Connection, deliveries: list[int], wait: float = 0.0)
 async def _empty_outbox(services: Services) -> None:
     while services.intake.open and await services.pool.fetchval(SQL["any_due"]):
         async with services.intake.transaction() as transaction:
-            failures = await transaction.connection.fetch(SQL["take"], CHUNK, MAX_HEADERS)
+            failures = await transaction.connection.fetch(SQL["take"], CHUNK, MAX_HEADERS, ERASED)
             # One tenant that has no room must not hold up the notices of the others.
             for _, group in itertools.groupby(sorted(failures, key=_tenant), _tenant):
                 notices = await _notices(services.config, list(group))

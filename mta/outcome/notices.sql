@@ -2,7 +2,7 @@
 SELECT EXISTS (SELECT FROM notice WHERE due_at <= now());
 
 -- name: take
--- A delivery that has gone, or is being tried again, needs no notice any more.
+-- A delivery that has gone, was erased ($3) or is being tried again, needs no notice any more.
 WITH taken AS (
     DELETE FROM notice WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM notice WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
@@ -19,7 +19,7 @@ JOIN lane ON lane.id = failed.lane
 LEFT JOIN LATERAL (
     SELECT * FROM refusal WHERE delivery = failed.id AND outcome <> 'complained' ORDER BY at DESC LIMIT 1
 ) AS last ON true
-WHERE failed.state IN ('failed', 'expired', 'skipped') OR last.outcome = 'bounced';
+WHERE (failed.state IN ('failed', 'expired', 'skipped') OR last.outcome = 'bounced') AND failed.recipient <> $3;
 
 -- name: want
 INSERT INTO notice (delivery, due_at) SELECT unnest($1::bigint[]), now() + make_interval(secs => $2);

@@ -14,6 +14,7 @@ from mta.errors import NotFound, OverQuota, Unavailable
 from mta.intake import campaigns
 from mta.intake.campaigns import Draft, Loaded, Row, Stored
 from mta.intake.models import MAX_BATCH, Campaign, ClassName, Name, Topic
+from mta.outcome import suppressions
 from mta.records import find
 from mta.records.models import Filter, Id, PageSize, moment
 from mta.status.models import MailForecast
@@ -23,7 +24,6 @@ MOST_DOMAINS = 2000
 
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Rows = Annotated[list[Row], Meta(min_length=1, max_length=MAX_BATCH)]
-Places = Annotated[list[int], Meta(description="Indexes in `addresses`, from 0.")]
 
 
 class StoredCampaign(Struct, kw_only=True):
@@ -95,8 +95,8 @@ class Screening(Struct, forbid_unknown_fields=True):
 
 
 class Screened(Struct):
-    already_queued: Places
-    suppressed: Places
+    already_queued: list[str]
+    suppressed: list[str]
 
 
 class Cancelled(Struct):
@@ -140,14 +140,13 @@ async def preview(call: Call, body: CampaignPlan) -> CampaignPreview:
 @endpoint("POST", "/v1/campaigns/screen", Access.SEND)
 async def screen(call: Call, body: Screening) -> Screened:
     """Say which addresses a campaign has queued already, and which of the others are suppressed."""
-    tenant = (
-        (call.caller.tenant or DEFAULT) if body.id is None else (await _stored(call, str(body.id))).tenant
-    )
+    pool, tenant, queued = call.services.pool, call.caller.tenant or DEFAULT, set[str]()
+    if body.id is not None:
+        stored = await _stored(call, str(body.id))
+        tenant, queued = stored.tenant, await campaigns.enrolled(pool, stored, body.addresses)
     mail_class = Class[body.mail_class.upper()]
-    pool = call.services.pool
-    return Screened(
-        *await campaigns.screen(pool, body.addresses, body.id, tenant, mail_class, body.topic or "")
-    )
+    suppressed = await suppressions.among(pool, body.addresses, tenant, mail_class, body.topic or "")
+    return Screened(sorted(queued), sorted(suppressed - queued))
 
 
 @endpoint("POST", "/v1/campaigns", Access.SEND, status=201, large=True)
