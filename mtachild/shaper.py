@@ -41,7 +41,7 @@ class Shaper(Generic[Job]):
         self._order = count()
         self._streaming = self._answered = self._draining = False
         self._farewell: FromChild | None = None
-        self._sweep_at = self._report_at = inf
+        self._sweep_at = self._report_at = self._reconnect_at = inf
         self._settle_at = -inf
 
     # For the shell.
@@ -52,7 +52,7 @@ class Shaper(Generic[Job]):
 
     @property
     def wake_at(self) -> float:
-        times = [self._sweep_at]
+        times = [self._sweep_at, self._reconnect_at]
         if self._streaming:
             times += (self._lease.silent_at, self._report_at if self._logbook else inf)
         if self._desk.unsettled:
@@ -64,7 +64,8 @@ class Shaper(Generic[Job]):
     def hello(self, now: float) -> FromChild:
         """The first message of a new stream."""
         jobs = self._end_session(now)
-        self._desk.message, self._farewell = FromChild(), None
+        self.disconnected(now)
+        self._desk.message = FromChild()
         self._streaming, self._answered = True, False
         for job in jobs:
             self.add(job, now)
@@ -77,7 +78,7 @@ class Shaper(Generic[Job]):
 
     def disconnected(self, now: float) -> None:
         """What is held stays good until the lease ends, or until the next hello."""
-        self._streaming = False
+        self._streaming, self._farewell, self._reconnect_at = False, None, inf
 
     def receive(self, message: ToChild, now: float) -> None:
         if not self._streaming:
@@ -87,6 +88,7 @@ class Shaper(Generic[Job]):
             self._hand_back(self._end_session(now))
             self._farewell, self._streaming = self._desk.message, False
             self._farewell.lease_ended = True
+            self._reconnect_at = now + RENEW_EVERY  # Unless statd ends the stream first.
             return
         if message.HasField("lease"):
             self._lease.renew(message.lease.clock, message.lease.seconds)
@@ -109,6 +111,9 @@ class Shaper(Generic[Job]):
             asking.plan(backlog, self._shares.get(backlog.path, 1), now)
             del desk.changed[backlog]
         events, desk.events = desk.events, []
+        if now >= self._reconnect_at:
+            self.disconnected(now)
+            events.append(Reconnect())
         return events, self._outgoing(sweeping, now)
 
     def add(self, job: Job, now: float) -> None:
@@ -359,8 +364,7 @@ class Shaper(Generic[Job]):
     def _lose_session(self, now: float) -> None:
         self._hand_back(self._end_session(now))
         if self._streaming:
-            self._streaming = False
-            self._desk.events.append(Reconnect())
+            self._streaming, self._reconnect_at = False, now
 
     def _end_session(self, now: float) -> list[Job]:
         """Void every permit, and return the jobs that were waiting."""

@@ -1,0 +1,176 @@
+"""Hours of random faults, each run decided by its seed alone.
+
+    python -m tests.simulation.seeds FIRST COUNT
+
+A run has bursts of mail and faults, up to an hour apart, under limits small enough to be reached. One
+run in five ends with a calm period in which every lane has mail, to see that the limits are used and that
+nobody starves.
+"""
+
+import random
+import sys
+import time
+
+from msgspec.structs import replace
+
+from ecluse.terms import Class
+from statd.rules.model import Rule
+from tests.simulation import judge
+from tests.simulation.world import ENDLESS, MIDNIGHT, MX, RELAY, World, flow
+
+DOMAINS = ("a.test", "b.test")
+TENANTS = ("acme", "default")
+
+
+def play(seed):
+    """Return the promises that were broken."""
+    dice = random.Random(seed)
+    path = dice.choice([MX, MX, RELAY])
+    calm = seed % 5 == 0
+    world = World(
+        _rules(dice, path, scale=8 if calm else 1),
+        seed=seed,
+        hosts=dice.choice([1, 2, 2, 3]),
+        children=dice.choice([1, 1, 2]),
+        start=MIDNIGHT + dice.uniform(0, 86_400),
+    )
+    faults = 0
+    for _ in range(1 if calm else 3):
+        faults += _storm(world, path)
+        world.run(dice.choice([20, 600, 3500, 3600]))
+    broken = list(_calm(world, path, faults)) if calm else []
+    return broken + list(judge.broken_limits(world))
+
+
+def _rules(dice, path, scale):
+    def sometimes(*numbers):
+        return dice.choice([None, dice.choice(numbers) * scale])
+
+    provider = {"relay": path.relay} if path.relay else {"mx": path.mx}
+    spread = not path.relay and dice.random() < 0.3
+    return [
+        Rule(
+            **provider,
+            max_connections=dice.choice([1, 2, 3, 6]),
+            max_messages_per_connection=dice.choice([1, 2, 5, 100]),
+            per_minute=None if spread else dice.choice([4, 9, 12, 30, 60]),
+            per_hour=dice.choice([200, 400, 1500]) if spread else sometimes(5, 10, 20),
+            per_day=sometimes(15, 40),
+        ),
+        Rule(domain=DOMAINS[0], per_minute=dice.choice([6, 20, 600]), per_hour=sometimes(4, 12)),
+        Rule(ip=MX.public_id, per_minute=dice.choice([15, 600]), per_day=sometimes(30)),
+        Rule(tenant=TENANTS[0], per_day=dice.choice([10, 30, 1000]) * scale, cold_per_day=4 * scale),
+    ]
+
+
+def _flow(dice, path):
+    if not path.relay and dice.random() < 0.2:
+        path = path._replace(address="192.0.2.2")
+    return flow(path, dice.choice(DOMAINS), dice.choice(TENANTS), dice.choice(list(Class)), dice.random() < 0.2)
+
+
+def _storm(world, path):
+    dice = world.random
+    seconds = dice.uniform(10, 50)
+    lanes = [dice.choice(world.hosts).send(dice.choice([1, 5, 40]), _flow(dice, path)) for _ in range(3)]
+    faults = dice.randint(1, 5)
+    for _ in range(faults):
+        world.after(dice.choice([0.003, dice.uniform(0, 1), dice.uniform(0, seconds)]), _strike, world, path)
+    world.run(seconds)
+    for lane in lanes:
+        lane.waiting = -ENDLESS
+    world.run(20)
+    for host in world.hosts:  # What still waits is cancelled.
+        for child in host.children:
+            child.do(_cancel, child, lanes)
+    return faults
+
+
+def _cancel(child, lanes):
+    for lane in lanes:
+        for job in child.shaper.withdraw(lane.flow.path):
+            child.give_back(job)
+
+
+def _strike(world, path):
+    dice, statd, receiver = world.random, world.statd, world.receiver(path)
+    host = dice.choice(world.hosts)
+    child = dice.choice(host.children)
+    seconds = dice.choice([0.5, 3, 8, 40])
+
+    def for_a_while(subject, name, value, usual):
+        setattr(subject, name, value)
+        world.after(seconds, setattr, subject, name, usual)
+
+    def restart_loop():
+        for turn in range(4):
+            world.after(turn * dice.uniform(5, 9), dice.choice([statd.crash, statd.resign]))
+
+    dice.choice(
+        [
+            lambda: statd.crash(seconds),
+            statd.resign,
+            restart_loop,
+            lambda: world.crash_everything(seconds),
+            lambda: host.kill(child),
+            lambda: host.crash(seconds),
+            lambda: child.freeze(seconds),
+            lambda: host.cut_off(seconds),
+            lambda: host.delay(dice.choice([0.5, 2, 7]), seconds),
+            lambda: child.stream and child.do(child.stream_ended, child.stream),
+            lambda: for_a_while(statd, "commit_time", dice.choice([0.5, 4, 20]), 0.002),
+            lambda: for_a_while(receiver, "message_time", dice.choice([1, 4, 25]), 0.01),
+            lambda: for_a_while(receiver, "answer_time", dice.choice([1, 12, 45]), 0.002),
+            lambda: setattr(receiver, "stalled_until", world.now + seconds),
+            lambda: _edit(world),
+            lambda: _pause(world, seconds),
+        ]
+    )()
+
+
+def _edit(world):
+    dice, rules = world.random, list(world.rules[-1][1])
+    index = dice.choice([0, dice.randrange(len(rules))])
+    fields = ("max_connections", "max_messages_per_connection", "per_minute", "per_hour", "per_day")
+    field = dice.choice([field for field in fields if getattr(rules[index], field)])
+    value = max(1, int(getattr(rules[index], field) * dice.choice([0.5, 2])))
+    rules[index] = replace(rules[index], **{field: value})
+    world.edit(rules)
+
+
+def _pause(world, seconds):
+    def set_pause(paused):
+        provider, *others = world.rules[-1][1]
+        world.edit([replace(provider, paused=paused), *others])
+
+    set_pause(True)
+    world.after(seconds, set_pause, None)
+
+
+def _calm(world, path, faults):
+    world.run(120)
+    dice = world.random
+    lanes = [dice.choice(world.hosts).send(ENDLESS, _flow(dice, path), aged=True) for _ in range(3)]
+    rules = [rule for rule in world.rules[-1][1] if any(judge.applies(rule, lane.flow) for lane in lanes)]
+    start = world.now
+    world.run(max(100, 40 * 60 / min(map(judge.pace, rules))))
+    return judge.idle_or_starved(world, [(lane, lane.delivered) for lane in lanes], start, lost=4 * faults)
+
+
+def main(first, count):
+    began, failed = time.process_time(), 0
+    for seed in range(first, first + count):
+        try:
+            broken = play(seed)
+        except Exception as error:
+            error.add_note(f"in seed {seed}")
+            raise
+        if broken:
+            failed += 1
+            print(f"seed {seed}: {broken[0]}")
+    print(f"{count} seeds, {failed} failed, {time.process_time() - began:.0f} s of CPU")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
