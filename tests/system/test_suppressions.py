@@ -1,0 +1,68 @@
+"""The suppression list, from the command line to the receiver."""
+
+import csv
+import io
+import json
+
+from tests.support.console import ecluse
+from tests.support.system import ROOMY
+
+URGENT = {"class": "transactional"}
+
+
+async def test_suppressed_mail_is_skipped_for_its_tenant_only_and_uses_no_token(system):
+    refusals = {("rcpt", "dead@d.test"): b"550 5.1.1 User unknown\r\n"}
+    receiver = await system.receiver(script=lambda step, _, to: refusals.pop((step, to), None))
+    mta = await system.start(ROOMY, {"domain": "d.test", "per_day": 3})
+    key = {"name": "acme", "tenant": "acme", "domains": ["*"], "classes": ["transactional"]}
+    acme = (await mta.post("/v1/keys", key))["token"]
+    await mta.reaches((await mta.send("dead@d.test", **URGENT))[0], "failed")
+    await mta.post("/v1/suppressions", {"entries": [{"address": "Shy@D.test"}]}, token=acme)
+
+    for delivery in await mta.send(*["DEAD@d.test", "shy@d.test"] * 5, token=acme):
+        await mta.reaches(delivery, "skipped")
+    await mta.reaches((await mta.send("shy@d.test", **URGENT))[0], "delivered")
+    assert [one["address"] for one in (await mta.get("/v1/suppressions", token=acme))["entries"]] == [
+        "Shy@d.test"
+    ]
+    assert "User unknown" in (await ecluse(mta.path, "suppressions", "list", "dead@d.test")).stdout
+
+    untouched = (await ecluse(mta.path, "suppressions", "remove", "shy@d.test")).stdout
+    assert "Removed 0" in untouched and "acme" in untouched
+    assert "Removed 1" in (await ecluse(mta.path, "suppressions", "remove", "dead@d.test")).stdout
+    await mta.reaches((await mta.send("dead@d.test", **URGENT))[0], "delivered")  # The cap's third token.
+    assert [arrival.recipient for arrival in receiver.arrivals] == ["shy@d.test", "dead@d.test"]
+
+
+async def test_a_list_goes_in_as_people_save_it_and_an_export_comes_back_whole(system, tmp_path):
+    mta = await system.start_mta()
+
+    async def run(*arguments):
+        return await ecluse(mta.path, "suppressions", *arguments)
+
+    saved = tmp_path / "saved.csv"
+    rows = ["Our opt-outs", " E-mail ;Reason;Created at", "zoé@d.test;Hard bounce;03/04/2026", "", "nobody;;"]
+    rows += ["+1@d.test;Complaint;", *(f"r{number}@d.test;;" for number in range(2100))]
+    saved.write_text("\r\n".join(rows), encoding="utf-8-sig")
+    imported = await run("import", saved, "--tenant", "acme", "--reason", "unsubscribe", "--json")
+    assert json.loads(imported.stdout) == {"added": 2102, "already_there": 0, "bad": 1}
+    assert imported.exit_code == 1 and "line 5" in imported.stderr
+    await run("add", "r1@d.test", "secret@d.test", "--detail", "=HYPERLINK(1)", "--topic", "@news")
+    await ecluse(mta.path, "erase", "secret@d.test", "--yes")
+    await mta.post(
+        "/v1/suppressions", {"entries": [{"address": "a@d.test", "expires_at": "2999-01-01T00:00:00Z"}]}
+    )
+
+    exported = (await run("export")).stdout
+    cells = [cell for row in csv.reader(io.StringIO(exported)) for cell in row]
+    assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells) and "secret" not in exported
+    assert {"Hard bounce", "complaint", "'+1@d.test"} <= set(cells)
+
+    everything = "SELECT * FROM suppression ORDER BY fingerprint, tenant"
+    before = await system.sql(everything)
+    await system.sql("DELETE FROM suppression")
+    saved.write_text(exported, encoding="utf-8")
+    assert (await run("import", saved)).exit_code == 0
+    assert await system.sql(everything) == before and len(before) == 2105
+    assert "Added 0" in (await run("import", saved)).stdout
+    assert (await mta.request("GET", "/v1/suppressions", after="nonsense"))[0] == 400
