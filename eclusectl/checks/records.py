@@ -46,7 +46,7 @@ async def check_records(config: Config, more_domains: Iterable[str]) -> list[Fin
     findings += await asyncio.gather(
         *(run(Check("reverse name", str(sender.ip)), _check_names, sender) for sender in senders),
         *(
-            run(Check("SPF", f"{domain} from {sender.ip}"), _check_spf, domain, sender)
+            run(Check("SPF", f"{domain} from {sender.ip}"), _check_spf, domain, sender, senders)
             for domain in envelopes
             for sender in {sender.ip: sender for sender in senders}.values()
         ),
@@ -98,21 +98,30 @@ async def _check_names(check: Check, dns: DnsClient, sender: Sender) -> Finding:
     return check.ok(f"it is {helo}, as in HELO, and leads back to it")
 
 
-async def _check_spf(check: Check, dns: DnsClient, domain: str, sender: Sender) -> Finding:
-    term = f"ip{sender.ip.version}:{sender.ip}"
+async def _check_spf(
+    check: Check, dns: DnsClient, domain: str, sender: Sender, everyone: list[Sender]
+) -> Finding:
+    # Advice on a whole record names every IP, since a domain may have only one record.
+    terms = " ".join(dict.fromkeys(map(_spf_term, everyone)))
     try:
         result, decider = await spf.Evaluation(dns, *sender, domain).verdict()
     except spf.Invalid as error:
-        mend = f"Leave one valid SPF record at {domain}, with {term} ahead of any include."
+        mend = f"Leave one valid SPF record at {domain}, with {terms} ahead of any include."
         return check.failed(f"receivers reject the record: {error}", mend)
     if result == "none":
-        return check.failed("there is no record", f'Publish {domain}. IN TXT "v=spf1 {term} ~all"')
+        return check.failed("there is no record", f'Publish {domain}. IN TXT "v=spf1 {terms} ~all"')
     if result != "pass":
         text = f"the result is {result}" + (f", by {decider}" if decider else "")
-        return check.failed(text, f"Add {term} right after v=spf1 in the TXT record of {domain}.")
+        return check.failed(
+            text, f"Add {_spf_term(sender)} right after v=spf1 in the TXT record of {domain}."
+        )
     if decider.lower() in ("all", "+all"):
-        return check.warning(f"{decider} lets anyone send as this domain", f"Replace it with {term} ~all.")
+        return check.warning(f"{decider} lets anyone send as this domain", f"Replace it with {terms} ~all.")
     return check.ok(f"it passes, by {decider}")
+
+
+def _spf_term(sender: Sender) -> str:
+    return f"ip{sender.ip.version}:{sender.ip}"
 
 
 async def _check_dkim(check: Check, dns: DnsClient, entry: Dkim) -> Finding:

@@ -25,7 +25,7 @@ Row = tuple[object, ...]
 @click.option("--tz", metavar="ZONE", help="For times. Default: UTC.")
 @json_option
 @pass_client
-def command(client: "Client", mail_class: str | None, as_json: bool, **query: str | None) -> None:
+def command(client: "Client", /, mail_class: str | None, as_json: bool, **query: str | None) -> None:
     """Show the MXs, paths and limits that mail to an address would meet.
 
     Nothing is sent.

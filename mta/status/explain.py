@@ -161,7 +161,8 @@ def _add_budgets(
     seconds, verdict, binding = max(waits, key=lambda wait: wait[0])
     if holds or seconds > SHORT_WAIT:
         until = f" until {clock.say(now + seconds, now)}" if seconds < inf else ""
-        report.held = f"by {_HELD_BY[verdict]} {binding.label}{until}"
+        warming = verdict is Verdict.DAILY_CAP and binding.awaits_warmup
+        report.held = f"by {'the warm-up of' if warming else _HELD_BY[verdict]} {binding.label}{until}"
     else:  # With no pace anywhere, connections are the limit.
         seconds = 0.0
         binding = min(meters, key=lambda meter: (_pace(meter), meter.budget.max_connections))

@@ -100,6 +100,15 @@ async def test_which_names_are_checked(names, tmp_path):
     assert finding.text == "DNS gave no answer: SERVFAIL"
 
 
+async def test_a_missing_spf_record_is_mended_once_for_all_ips(names):
+    ips = tuple(SourceIp("127.0.0.1", ip, "out.shop.test") for ip in (IP, "2001:db8::7"))
+    config = Config(dns=Dns((names.endpoint,)), routes={"default": Route(ips)})
+    [advice] = {each.mend for each in await check_records(config, ["shop.test"]) if each.check == "SPF"}
+    names.add("shop.test", "TXT", advice.split('"')[1])
+    levels = [each.level for each in await check_records(config, ["shop.test"]) if each.check == "SPF"]
+    assert levels == ["ok", "ok"]
+
+
 @pytest.mark.parametrize(
     ("terms", "ip", "expected"),
     [

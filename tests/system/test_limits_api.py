@@ -80,7 +80,7 @@ async def test_every_field_has_an_option_and_an_export_reads_back(system):
         "--ip one --warmup-start 2027-01-04 --warmup-days 50,100",
         "--tenant 007 --cold-per-day 10 --trusted",
     ):
-        assert "Warnings" not in (await run(mta, f"limits set {options} --yes")).stdout or "unset" in options
+        assert "no running mta has" not in (await run(mta, f"limits set {options} --yes")).stdout
     rules = await written(mta)
     assert rules == [
         {

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ecluse.mail import address
 from ecluse.terms import DEFAULT, Class
-from mta.records.models import ClassName, Name
+from mta.intake.models import ClassName, Name
 from mta.schedule.lanes import LaneKey
 from mta.status.explain import Explanation, explain
 from mta.status.wording import Clock
