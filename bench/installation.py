@@ -49,7 +49,7 @@ class Installation:
             return response.read().decode()
 
     def usage(self):
-        """CPU seconds and private megabytes by kind of process. The CPU of those that have ended counts too."""
+        """CPU seconds, with those of processes that ended, and private megabytes, by kind of process."""
         totals = {}
         pids = [self._pid]
         for pid in pids:

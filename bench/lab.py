@@ -1,4 +1,4 @@
-"""The bench's own Internet: a private network namespace, a caching resolver, and servers that swallow mail."""
+"""The bench's own Internet: a private network, a caching resolver, and servers that swallow mail."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ PACKAGES = {
 
 
 def enter():
-    """Start again in namespaces of our own, where ports 25 and 53 are free and nothing else can be reached."""
+    """Start again in namespaces of our own, where ports 25 and 53 are free and there is only loopback."""
     if os.environ.get(INSIDE):
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
         return

@@ -1,4 +1,4 @@
-"""Clients that submit mail. They share the machine with what they measure, so they do as little as they can."""
+"""Clients that submit mail. They share the machine with what they measure, so they do little."""
 
 import asyncio
 import json

@@ -72,10 +72,13 @@ class Client:
         content_type: str = "application/json",
     ) -> Any:
         """A body of bytes is sent as it is. An answer that is not JSON comes back as text."""
-        target = self._address.path + quote(path, safe="/%")
-        if values := {key: _spelled(value) for key, value in (query or {}).items() if value is not None}:
-            target += "?" + urlencode(values, doseq=True)
-        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        try:
+            target = self._address.path + quote(path, safe="/%")
+            if values := {key: _spelled(value) for key, value in (query or {}).items() if value is not None}:
+                target += "?" + urlencode(values, doseq=True)
+            data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        except UnicodeEncodeError:
+            raise EcluseError("an argument is not UTF-8 text") from None
         connection = self._connect()
         try:
             headers = {"Authorization": f"Bearer {self._bearer().reveal()}", "Content-Type": content_type}

@@ -19,6 +19,7 @@ from mta.outcome.quarantine import DAY, QUIET
 from mta.schedule.lookout import DELTAS_KEPT
 
 SQL = load_queries("mta", "janitor.sql")
+CAMPAIGNS = load_queries("mta.intake", "campaigns.sql")
 CHUNK = 2000
 DAYS_AHEAD = 3
 HISTORY_TABLES = ("ended", "refusal")
@@ -52,6 +53,7 @@ class Janitor:
             await self._drop_partitions(_day(history_from))
         await self._in_chunks(SQL["review_bodies"], now - self._retention.bodies)
         await self._in_chunks(SQL["forget_contents"], history_from)
+        await self._in_chunks(CAMPAIGNS["forget"], now)
         await self._in_chunks(SQL["forget_keys"], now - idempotency.KEPT_FOR)
         await self._pool.execute(SQL["forget_the_rest"], history_from, now - QUIET)
 

@@ -124,6 +124,7 @@ class Mta:
                 job.cancel()
         for part in (self._dispatcher, self._lookout, self._host, services.directory):
             part.close()
+        await self._admission.close()
         await services.resolver.close()
 
     async def _finish(self, dispatching: asyncio.Task[None]) -> None:
@@ -157,7 +158,7 @@ class Mta:
         config = services.config.reload()
         classifier = Classifier(config.replies_file)
         services.keys.reconfigure(config)
-        services.config = services.intake.config = self._host.config = config
+        services.config = services.intake.config = self._admission.config = self._host.config = config
         services.classifier = classifier
         services.traffic.routes = config.routes
         self._children.reconfigure(config)

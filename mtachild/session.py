@@ -5,13 +5,15 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import TypeAlias
+
+from grpc.aio import AioRpcError, StreamStreamCall
 
 from ecluse.statlink import NoLeader, StatLink
 from ecluse.terms import Path
 from ecluse.v1.child_pb2 import Setup
-from ecluse.v1.stat_pb2 import ACCEPTED, FromChild, Greeting
+from ecluse.v1.stat_pb2 import ACCEPTED, FromChild, Greeting, ToChild
 from ecluse.v1.stat_pb2_grpc import StatStub
 from mtachild import permits
 from mtachild.jobs import Job
@@ -133,12 +135,14 @@ class Session:
             outgoing = self._outgoing = asyncio.Queue()
             outgoing.put_nowait(self._shaper.hello(time.monotonic()))
             self._poll_soon()
-            call = StatStub(channel).Session(_until_none(outgoing), metadata=link.metadata)
+            call = StatStub(channel).Session(metadata=link.metadata)
+            writer = asyncio.create_task(_write(call, outgoing))
             try:
-                async for message in call:
+                while isinstance(message := await call.read(), ToChild):
                     self._shaper.receive(message, time.monotonic())
                     self._poll()
             finally:
+                writer.cancel()
                 call.cancel()
 
     def _poll_soon(self) -> None:
@@ -180,6 +184,10 @@ class Session:
         self._poll()
 
 
-async def _until_none(queue: asyncio.Queue[FromChild | None]) -> AsyncIterator[FromChild]:
-    while (message := await queue.get()) is not None:
-        yield message
+async def _write(
+    call: "StreamStreamCall[FromChild, ToChild]", queue: asyncio.Queue[FromChild | None]
+) -> None:
+    with contextlib.suppress(AioRpcError, asyncio.InvalidStateError):  # The reader hears of it too.
+        while (message := await queue.get()) is not None:
+            await call.write(message)
+        await call.done_writing()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,10 @@ import pytest
 from ecluse.config import Config, Secret
 from eclusectl import ports
 from eclusectl.postgres import Cluster
+
+# Tests start programs beside live gRPC channels. A fork that only leads to exec needs no care from gRPC,
+# whose handlers can crash it.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 # Tests kill processes, not the machine, so the page cache is durable enough.
 QUICK = {"fsync": "off", "shared_buffers": "64MB"}

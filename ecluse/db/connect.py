@@ -18,10 +18,12 @@ from ecluse.config import Config
 from ecluse.terms import EcluseError
 
 if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    Direct: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    Connection: TypeAlias = Direct | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
     Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
 else:
-    Connection, Pool = asyncpg.Connection, asyncpg.Pool
+    Direct = Connection = asyncpg.Connection
+    Pool = asyncpg.Pool
 
 CONNECT_TIMEOUT = 5.0
 COMMAND_TIMEOUT = 30.0
@@ -88,10 +90,10 @@ def _short_name(folder: str, inode: int) -> str:
 
 async def connect(
     config: Config, *, command_timeout: float | None = COMMAND_TIMEOUT, **server_settings: str
-) -> Connection:
+) -> Direct:
     dsn = resolve_dsn(config)
     try:
-        connection: Connection = await asyncpg.connect(
+        connection: Direct = await asyncpg.connect(
             dsn,
             timeout=CONNECT_TIMEOUT,
             command_timeout=command_timeout,
@@ -141,14 +143,14 @@ async def create_pool(
 ) -> Pool:
     """Open a pool that runs no reset query: use SET LOCAL and transaction-level locks only."""
 
-    async def open_one(*_: object, **__: object) -> Connection:
+    async def open_one(*_: object, **__: object) -> Direct:
         return await connect(config, command_timeout=command_timeout, **server_settings)
 
     async def leave_as_is(_: object) -> None:
         pass
 
     pool = _Pool(
-        min_size=1,
+        min_size=0,  # With a floor, the pool logs a traceback at each try during an outage.
         max_size=size,
         max_queries=2**62,
         max_inactive_connection_lifetime=300.0,

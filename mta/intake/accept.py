@@ -103,7 +103,7 @@ class Intake:
         if not self.open:
             raise Unavailable("this mta is stopping")
         now = time.time()
-        spans = [self._span(submission, now) for submission in submissions]
+        spans = [self.span(submission, now) for submission in submissions]
         await self._admission.admit(submissions, spans)
         keys = [
             [LaneKey(one.route, to.rpartition("@")[2], one.tenant, one.mail_class) for to in one.recipients]
@@ -124,7 +124,7 @@ class Intake:
                 rows.first_due[lane, key] = min(due_at, rows.first_due.get((lane, key), due_at))
         return rows
 
-    def _span(self, submission: Submission, now: float) -> tuple[float, float]:
+    def span(self, submission: Submission, now: float) -> tuple[float, float]:
         """When its deliveries are due, and when they expire."""
         if submission.route not in self.config.routes:
             known = ", ".join(self.config.routes)

@@ -269,7 +269,7 @@ patterns:
       <too_many> ~ ((invalid|unknown|bad|rejected|failed|non ?existent) (recipients?|rcpts?|users|addresses)|
       complaints|unwanted|spam(?! policy)|abuse|bounces|authentication failures|failed logins)|
       directory harvest\w{0,3}|dictionary attack|dha|spam (rate|traps?)|abusive|(ip|_ip_) ~ blocked .*spam|
-      rate of unsolicited
+      blocked (your |this )?(ip|_ip_) .*spam|rate of unsolicited
     unless: spf|dkim|dmarc|ptr
     example: 554 Too many invalid recipients from your network
 
@@ -464,7 +464,7 @@ patterns:
   - cause: reputation
     match: >-
       <client> ~ (<refused>|listed|suspended|not welcome|bloquee?|gesperrt|bloquead[oa]|bloccato|geblokkeerd)|
-      (blocked|banned|rejected|bad) (sending |sender |source )?(ip|client)|
+      (blocked|banned|rejected|bad) (your |this )?(sending |sender |source )?(ip|client)|
       <refused> ~ from (your |this )?(ip|_ip_|network)|
       not accept\w{0,3} ~ from (your |this )?(ip|_ip_|network)
     unless: <mailbox> unknown|unknown <mailbox>|no such <mailbox>

@@ -115,8 +115,6 @@ class Planner:
         window.leave(lane, now, tried=tried)
         if window.line and window not in rank.opened and window.is_open(now):
             rank.opened[window] = None
-        if tried and lane.wait and lane.wait.until > now:
-            self._note(lane, Wait(Verdict.DRAINING, "", now))  # What held it ended early.
         if lane.phase is Phase.SATED:
             self._make_ready(lane)
         self._drop_if_empty(lane)
@@ -167,7 +165,7 @@ class Planner:
                 places = self._places(lane, min(left, lane.appetite), called_by, now)
                 left -= len(places) or 1
                 if places:
-                    claims.append(self._claim(lane, places))
+                    claims.append(self._claim(lane, places, now))
         return claims
 
     def next_round(self) -> float:
@@ -238,7 +236,9 @@ class Planner:
     def _note(self, lane: Lane, wait: Wait) -> None:
         lane.wait = self.notes[lane.id] = wait
 
-    def _claim(self, lane: Lane, places: Sequence[Place]) -> Claim:
+    def _claim(self, lane: Lane, places: Sequence[Place], now: float) -> Claim:
+        if lane.wait and lane.wait.until > now:  # What held it may have ended early. If not, we soon hear.
+            self._note(lane, Wait(Verdict.DRAINING, "", now, lane.wait.holds))
         for window, count in Counter(place.window for place in places if isinstance(place, Seat)).items():
             window.enter(lane, count)
             lane.in_flight += count

@@ -128,7 +128,7 @@ async def test_without_the_database_nothing_is_accepted_or_sent_and_all_resumes(
         await eventually(unhealthy)
         assert receiver.recipients() == ["answered@d.test"]
 
-        await asyncio.to_thread(own_postgres.start)
+        own_postgres.start()  # Not in a thread: it would die with it.
         await eventually(lambda: len(receiver.arrivals) == 2)
         for delivery in ids:
             assert (await mta.reaches(delivery, "delivered"))["attempts"] == 1
