@@ -71,8 +71,9 @@ async def _act(
     pool: Pool, action: Action, wanted: Filter, tenant: str | None, statement: str, *arguments: object
 ) -> Done:
     _check(action, wanted)
-    query, done, before = Query(wanted, tenant, time.time()), Done(), None
+    now, done, before = time.time(), Done(), None
     while True:
+        query = await Query.of(pool, wanted, tenant, now)  # Anew, since mail moves to new lanes.
         ids = await pool.fetchval(query.ids(action.states, before, PAGE), *query.arguments)
         done.matched += len(ids)
         for start in range(0, len(ids), CHUNK):

@@ -31,7 +31,7 @@ async def page(
 ) -> tuple[list[Delivery], int | None]:
     """The newest deliveries below the id `before`, and the `before` of the next page if there is one."""
     now = time.time()
-    query = Query(wanted, tenant, now)
+    query = await Query.of(pool, wanted, tenant, now)
     ids = await pool.fetchval(query.ids(EVERY_STATE, before, limit + 1), *query.arguments)
     rows = await pool.fetch(SQL["describe"], ids[:limit])
     return [Delivery(**_fields(row, now)) for row in rows], ids[limit - 1] if len(ids) > limit else None
@@ -41,7 +41,7 @@ async def count(
     pool: Pool, wanted: Filter, tenant: str | None, states: Collection[State] = EVERY_STATE
 ) -> dict[State, int]:
     """How many are in each state, zeros included."""
-    query = Query(wanted, tenant, time.time())
+    query = await Query.of(pool, wanted, tenant, time.time())
     rows = await pool.fetch(query.counts(states), *query.arguments)
     return dict.fromkeys(State, 0) | {State(state): number for state, number in rows}
 

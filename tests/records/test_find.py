@@ -3,11 +3,13 @@ import time
 import pytest
 
 from ecluse.terms import Cause, Class, State
-from mta.records import find, waits
+from mta.records import find, select, waits
 from mta.records.models import Filter
 
 
-async def test_each_filter_finds_its_mail_in_any_table(queue):
+@pytest.mark.parametrize("few", [1, select.FEW])
+async def test_each_filter_finds_its_mail_in_any_table(queue, monkeypatch, few):
+    monkeypatch.setattr(select, "FEW", few)
     failed = await queue.tried("failed", "Zoe@d.test", cause="reputation", tags=["a", "b"])
     interrupted = await queue.tried("interrupted", "zoe@d.test", tenant="acme", route="ses")
     urgent = await queue.add(
