@@ -15,7 +15,7 @@ from ecluse.mail import content
 from mta.errors import Conflict
 from mta.records import act
 from mta.records.models import Filter, Selection
-from mta.records.redact import ERASED, pattern, redact
+from mta.records.redact import ERASED, label_pattern, redact
 
 __all__ = ["ERASED", "Erased", "erase"]
 
@@ -42,7 +42,7 @@ async def erase(pool: Pool, address: str) -> Erased:
         for (content_id,) in await pool.fetch(SQL["contents"], chunk):
             await _clean_content(pool, content_id, address, erased)
         erased.deliveries += await pool.fetchval(SQL["rename"], chunk, ERASED)
-    erased.suppressions = await pool.fetchval(SQL["the_rest"], address, pattern(address), ERASED)
+    erased.suppressions = await pool.fetchval(SQL["the_rest"], address, label_pattern(address), ERASED)
     return erased
 
 
@@ -84,7 +84,7 @@ async def _clean_content(pool: Pool, content_id: int, address: str, erased: Eras
         elif body := await asyncio.to_thread(_redacted, row, address):
             await connection.execute(SQL["replace_body"], content_id, body)
             erased.messages_redacted += 1
-        await connection.execute(SQL["clean_labels"], content_id, pattern(address), ERASED)
+        await connection.execute(SQL["clean_labels"], content_id, label_pattern(address), ERASED)
 
 
 def _redacted(row: asyncpg.Record, address: str) -> bytes | None:

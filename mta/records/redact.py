@@ -12,9 +12,9 @@ from ecluse.mail import content, wire
 ERASED = "erased@erased.invalid"  # RFC 2606: no mail can reach it. act.sql knows it too.
 
 
-def pattern(address: str) -> str:
-    """Matches the address, but not as part of a longer one. Python and PostgreSQL both read it."""
-    return rf"(?<![a-z0-9._%+-]){re.escape(address)}(?![a-z0-9-]|\.[a-z0-9])"
+def label_pattern(address: str) -> str:
+    """Matches the address in a tag or a key such as `welcome-zoe@d.example`. PostgreSQL can read it."""
+    return rf"(?<![a-z0-9]){re.escape(address)}(?![a-z0-9])"
 
 
 def redact(stored: bytes | content.Fields, address: str) -> bytes | content.Fields:
@@ -38,7 +38,8 @@ def redact(stored: bytes | content.Fields, address: str) -> bytes | content.Fiel
 
 def _in_text(text: str, address: str) -> str:
     """A line at a time, so that the thread which runs this lets go of the interpreter."""
-    mention = re.compile(pattern(address), re.IGNORECASE)
+    on_its_own = rf"(?<![a-z0-9._%+-]){re.escape(address)}(?![a-z0-9-]|\.[a-z0-9])"
+    mention = re.compile(on_its_own, re.IGNORECASE)
     return "".join([mention.sub(ERASED, line) for line in text.splitlines(keepends=True)])
 
 

@@ -43,7 +43,7 @@ async def test_nothing_but_a_hash_remains(deaf_port, system, free_port):
 
     async def tried(step, reply, state):
         troubles.append((step, reply))
-        [delivery] = await mta.send(ZOE, text="Dear Ms Quill", tags=[ZOE], idempotency_key=f"{state}:{ZOE}")
+        [delivery] = await mta.send(ZOE, text="Dear Ms Quill", tags=[ZOE], idempotency_key=f"{state}-{ZOE}-1")
         await eventually(lambda: not troubles)
         return await mta.reaches(delivery, state)
 
