@@ -41,7 +41,7 @@ def command() -> None:
 @click.option("--read-only", is_flag=True, help="It can look, and do nothing else.")
 @json_option
 @pass_client
-def create(client: Client, as_json: bool, **key: object) -> None:
+def create(client: Client, /, as_json: bool, **key: object) -> None:
     """Make a key and print its token, this once. Repeat --domain, --class or --route to allow several."""
     created = client.post("/v1/keys", key)
     if as_json:

@@ -67,11 +67,12 @@ def command() -> None:
 @click.option("--before", type=int, metavar="ID", help="Go on from an earlier page.")
 @json_option
 @pass_client
-def list_(client: Client, as_json: bool, **query: object) -> None:
+def list_(client: Client, /, as_json: bool, **query: object) -> None:
     """List deliveries in any state, newest first."""
     page = client.get("/v1/deliveries", **query)
     if as_json:
-        return print_json(page)
+        print_json(page)
+        return
     rows = [
         (str(one["id"]), one["state"], one["to"], one["tenant"], _time(one["accepted_at"]), _note(one))
         for one in page["deliveries"]
@@ -79,7 +80,6 @@ def list_(client: Client, as_json: bool, **query: object) -> None:
     print_table(("id", "state", "to", "tenant", "accepted (UTC)", "note"), rows, "No delivery matches.")
     if page["next"]:
         say(f"There are more: add --before {page['next']}")
-    return None
 
 
 @command.command()
@@ -90,7 +90,8 @@ def show(client: Client, delivery: int, as_json: bool) -> None:
     """Show one delivery, with each of its tries."""
     found = client.get(f"/v1/deliveries/{delivery}")
     if as_json:
-        return print_json(found)
+        print_json(found)
+        return
     history = found.pop("history")
     found |= {name: str(found[name]) for name in ("id", "content")}  # To be copied, so with no commas.
     found |= {name: f"{_time(at)} UTC" for name, at in found.items() if name.endswith("_at") and at}
@@ -98,13 +99,13 @@ def show(client: Client, delivery: int, as_json: bool) -> None:
     say()
     columns = ("public_id", "mx", "address", "step", "outcome", "reply")
     rows = [(_time(one["at"]), *(one[name] for name in columns)) for one in history]
-    return print_table(("time (UTC)", "from", *columns[1:]), rows, "It has not been tried.")
+    print_table(("time (UTC)", "from", *columns[1:]), rows, "It has not been tried.")
 
 
 @command.command()
 @_action_options
 @pass_config
-def cancel(config: Config, **options: Any) -> None:
+def cancel(config: Config, /, **options: Any) -> None:
     """Cancel mail that is queued or interrupted, by ids or by filters."""
     _act(config, "cancel", "Cancel {}?", "Cancelled {}.", **options)
 
@@ -112,7 +113,7 @@ def cancel(config: Config, **options: Any) -> None:
 @command.command()
 @_action_options
 @pass_config
-def retry(config: Config, **options: Any) -> None:
+def retry(config: Config, /, **options: Any) -> None:
     """Try deferred mail now, and bring back mail that failed or expired.
 
     Mail that waits for its send_at goes early only if you give its id.
@@ -123,7 +124,7 @@ def retry(config: Config, **options: Any) -> None:
 @command.command()
 @_action_options
 @pass_config
-def resend(config: Config, **options: Any) -> None:
+def resend(config: Config, /, **options: Any) -> None:
     """Send interrupted mail again. It may have arrived, and would then arrive twice."""
     _act(config, "resend", "Resend {} that may have arrived already?", "Queued {} again.", **options)
 
@@ -143,20 +144,20 @@ def _act(
     selection = {name: value for name, value in filters.items() if value is not None}
     if ids:
         selection["ids"] = ids
-    elif not yes and (matched := client.post(path, selection, dry_run=True)["matched"]):
-        confirm(question.format(_deliveries(matched)), yes)
-    elif not yes:  # Nothing was agreed to, so mail that matches a moment later must be left alone.
-        return _report({"matched": 0, "changed": 0, "body_gone": 0, "too_late": 0}, report, as_json)
-    done = client.post(path, selection)
-    _report(done, report, as_json)
-    if missed := ids and len(set(ids)) - done["matched"]:
-        raise EcluseError(f"{missed:,} of the ids are unknown, or not in a state to {action}")
-    return None
-
-
-def _report(done: dict[str, int], report: str, as_json: bool) -> None:
+    if ids or yes:
+        done = client.post(path, selection)
+    elif (done := client.post(path, selection, dry_run=True))["matched"]:
+        confirm(question.format(_deliveries(done["matched"])), yes)
+        done = client.post(path, selection)
     if as_json:
-        return print_json(done)
+        print_json(done)
+    else:
+        _report(done, report)
+    if missed := ids and len(set(ids)) - done["matched"]:
+        raise EcluseError(f"ids that are unknown, or not in a state to {action}: {missed:,}")
+
+
+def _report(done: dict[str, int], report: str) -> None:
     say(report.format(_deliveries(done["changed"])))
     if done["body_gone"]:
         say(f"Left {_deliveries(done['body_gone'])} whose message is no longer stored.")
@@ -164,7 +165,6 @@ def _report(done: dict[str, int], report: str, as_json: bool) -> None:
         say(f"Left {_deliveries(done['too_late'])} whose sender's expires_at has passed.")
     if unchanged := done["matched"] - done["changed"] - done["body_gone"] - done["too_late"]:
         say(f"Left {_deliveries(unchanged)} already due, scheduled, or handed over.")
-    return None
 
 
 def _deliveries(count: int) -> str:

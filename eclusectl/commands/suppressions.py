@@ -48,7 +48,7 @@ def command() -> None:
 @click.option("--limit", type=click.IntRange(1, MAX_ENTRIES), default=50, show_default=True)
 @json_option
 @pass_client
-def list_(client: Client, as_json: bool, **query: object) -> None:
+def list_(client: Client, /, as_json: bool, **query: object) -> None:
     """List entries, or those of one address."""
     page = client.get(PATH, **query)
     if as_json:
@@ -67,7 +67,9 @@ def list_(client: Client, as_json: bool, **query: object) -> None:
 @click.option("--detail", default="", help="A note to keep with it.")
 @json_option
 @pass_client
-def add(client: Client, addresses: tuple[str, ...], reason: str | None, as_json: bool, **fields: str) -> None:
+def add(
+    client: Client, /, addresses: tuple[str, ...], reason: str | None, as_json: bool, **fields: str
+) -> None:
     """Suppress addresses.
 
     The reason is manual unless given. Only unsubscribe and complaint spare transactional mail.
@@ -86,7 +88,7 @@ def add(client: Client, addresses: tuple[str, ...], reason: str | None, as_json:
 @_reason_option
 @json_option
 @pass_client
-def remove(client: Client, address: str, as_json: bool, **which: object) -> None:
+def remove(client: Client, /, address: str, as_json: bool, **which: object) -> None:
     """Let mail go to an address again."""
     removed = client.post(f"{PATH}/remove", {"address": address, **which})["removed"]
     left = client.get(PATH, address=address)["entries"]
@@ -144,7 +146,7 @@ def import_(
 @_reason_option
 @json_option
 @pass_client
-def export(client: Client, as_json: bool, **query: object) -> None:
+def export(client: Client, /, as_json: bool, **query: object) -> None:
     """Print every entry as CSV, which import reads back."""
 
     def entries(page: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -19,7 +19,10 @@ async def test_an_operator_sees_why_mail_waits_and_brings_it_back(system):
     }
     receiver = await system.receiver(script=lambda step, _, to: troubles.pop((step, to), None))
     mta = await system.start(ROOMY)
-    grey, listed, dead, cut = await mta.send(*(to for _, to in troubles), tags=["spring"])
+    deadline = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    grey, listed, dead, cut = await mta.send(
+        *(to for _, to in troubles), tags=["spring"], expires_at=deadline
+    )
     for delivery, state in [(listed, "failed"), (dead, "failed"), (cut, "interrupted")]:
         await mta.reaches(delivery, state)
 
@@ -45,7 +48,7 @@ async def test_an_operator_sees_why_mail_waits_and_brings_it_back(system):
     assert json.loads((await ecluse(mta.path, "queue", "retry", grey, "--json")).stdout)["changed"] == 1
     assert (await ecluse(mta.path, "queue", "resend", "--state", "interrupted", "--yes")).exit_code == 0
 
-    await mta.reaches(listed, "delivered")
+    assert (await mta.reaches(listed, "delivered"))["expires_at"] == deadline
     await mta.reaches(cut, "delivered")
     history = (await mta.reaches(grey, "delivered"))["history"]
     assert [(one["step"], one["outcome"], one["public_id"], one["address"]) for one in history] == [
