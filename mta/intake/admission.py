@@ -4,7 +4,8 @@ The ceiling keeps the disk from filling, which would stop the queue from drainin
 meets it first, so that there is still room for mail that someone is waiting for.
 
 Both answers come from memory: figures that are refreshed every few seconds, plus what was admitted since.
-So they can be off by what other hosts took in that time, and by a commit that was under way.
+A count misses mail whose commit is under way, so it waits for a lull, though not for long. The figures can
+be off by what other hosts have taken since.
 """
 
 import asyncio
@@ -12,7 +13,6 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from ecluse.config import Config
 from ecluse.db.connect import Link, Pool
@@ -29,22 +29,21 @@ from mta.status.budgets import Meter, read_ways
 
 SHARE_OF_CEILING = {Class.TRANSACTIONAL: 1.0, Class.SEQUENCE: 0.95, Class.BULK: 0.9, Class.COLD: 0.9}
 FOLLOWED_FOR = 60.0  # Seconds after its last submission for which a tenant's figures are kept fresh.
+LULL = 1.0
+LONGEST_WITHOUT_COUNT = 10.0
 STATD_PATIENCE = 0.5
 
 _QUEUED = "SELECT coalesce(sum(n), 0)::bigint FROM tallies WHERE state = 'queued'"
 _OF_TENANTS = """
     SELECT tenant, class, date_bin(make_interval(secs => $2), greatest(at, now()), 'epoch'), sum(n)::bigint
-    FROM tallies JOIN lane ON lane.id = lane
-    WHERE state = 'queued' AND NOT retry AND tenant = ANY ($1) GROUP BY 1, 2, 3
+    FROM (SELECT lane, at, n FROM tallies WHERE state = 'queued'
+          UNION ALL SELECT lane, due_at, 1 FROM sending WHERE NOT handed) AS mail
+    JOIN lane ON lane.id = lane
+    WHERE NOT retry AND tenant = ANY ($1) GROUP BY 1, 2, 3
 """
 
 
-class _Lot(NamedTuple):
-    tenant: str
-    mail_class: Class
-    route: str
-    due_at: float
-    expires_at: float
+_Lot = tuple[str, Class, str, float, float]  # Tenant, class, route, due time and expiry.
 
 
 class Admission:
@@ -55,52 +54,59 @@ class Admission:
         self._coordinator = coordinator
         self._counted = 0
         self._admitted = 0  # Since the count began.
+        self._counted_at = self._admitted_at = 0.0
         self._quotas: dict[str, Quota] = {}
         self._turn = asyncio.Lock()
 
     async def refresh(self) -> None:
-        before = self._admitted
-        self._counted = await self._pool.fetchval(_QUEUED)
+        now, before = time.time(), self._admitted
+        if now - self._admitted_at < LULL and now - self._counted_at < LONGEST_WITHOUT_COUNT:
+            return
+        self._counted, self._counted_at = await self._pool.fetchval(_QUEUED), now
         self._admitted -= before
-        stale = time.time() - FOLLOWED_FOR
+        stale = now - FOLLOWED_FOR
         self._quotas = {tenant: quota for tenant, quota in self._quotas.items() if quota.asked_at > stale}
         async with self._turn:
             await self._update(list(self._quotas.values()))
 
     async def admit(self, submissions: Sequence[Submission], spans: Sequence[tuple[float, float]]) -> None:
         """Raise unless there is room for all. Each has a span: when it is due, and when it expires."""
-        lots: dict[tuple[str, Class, str, float, float], int] = {}
+        lots: dict[_Lot, int] = {}
         for one, (due_at, expires_at) in zip(submissions, spans, strict=True):
             lot = one.tenant, one.mail_class, one.route, due_at, expires_at
             lots[lot] = lots.get(lot, 0) + len(one.recipients)
-        await self._weigh({_Lot(*lot): count for lot, count in lots.items()}, keep=True)
+        await self._weigh(lots, keep=True)
 
     async def check(
         self, tenant: str, mail_class: Class, route: str, count: int, due_at: float, expires_at: float
     ) -> None:
         """Raise what `admit` would for so many deliveries, and admit nothing."""
-        await self._weigh({_Lot(tenant, mail_class, route, due_at, expires_at): count}, keep=False)
+        await self._weigh({(tenant, mail_class, route, due_at, expires_at): count}, keep=False)
 
     async def close(self) -> None:
         await self._link.close()
 
     async def _weigh(self, lots: Mapping[_Lot, int], *, keep: bool) -> None:
-        now = time.time()
-        quotas = {lot.tenant: await self._quota(lot.tenant, lot.route, now) for lot in lots}
+        now, quotas, total, lowest = time.time(), {}, 0, Class.TRANSACTIONAL
+        for (tenant, mail_class, route, _, _), count in lots.items():
+            quotas[tenant] = await self._quota(tenant, route, now)
+            total, lowest = total + count, max(lowest, mail_class)
         # Nothing waits from here on, so two requests cannot take the same room.
-        total = sum(lots.values())
-        lowest = max((lot.mail_class for lot in lots), default=Class.TRANSACTIONAL)
         if self._counted + self._admitted + total > self.config.mta.max_queued * SHARE_OF_CEILING[lowest]:
             raise Unavailable(f"the queue is too full for more {lowest.label} mail (see mta.max_queued)")
-        with contextlib.ExitStack() as undo:
+        added = []
+        try:
             for (tenant, mail_class, _, due_at, expires_at), count in lots.items():
-                quota = quotas[tenant]
-                quota.check(mail_class, count, due_at, expires_at, now)
-                quota.add(mail_class, due_at, count)
-                undo.callback(quota.add, mail_class, due_at, -count)
+                if (quota := quotas[tenant]).can_bind:
+                    quota.check(mail_class, count, due_at, expires_at, now)
+                    quota.add(mail_class, due_at, count)
+                    added.append((quota, mail_class, due_at, count))
             if keep:
-                undo.pop_all()
-                self._admitted += total
+                added.clear()
+                self._admitted, self._admitted_at = self._admitted + total, now
+        finally:
+            for quota, mail_class, due_at, count in added:
+                quota.add(mail_class, due_at, -count)
 
     async def _quota(self, tenant: str, route: str, now: float) -> Quota:
         quota = self._quotas.get(tenant) or self._quotas.setdefault(tenant, Quota(tenant))
@@ -121,7 +127,7 @@ class Admission:
             with contextlib.suppress(NoLeader, TimeoutError):
                 async with asyncio.timeout(STATD_PATIENCE):
                     await self._learn_limits(quotas, new_routes)
-        if bound := {quota.tenant: quota for quota in quotas if quota.can_bind(self.config.mta.max_queued)}:
+        if bound := {quota.tenant: quota for quota in quotas if quota.can_bind}:
             await self._count(bound)
         for quota in quotas:
             quota.rules_version = version
@@ -139,7 +145,7 @@ class Admission:
         await read_ways(snapshot, meters)
         of_tenants = {meter.budget.key.key: meter for meter in meters.values() if meter.kind is Kind.TENANT}
         for quota in quotas:
-            quota.learn(of_tenants.get(quota.tenant), time.time())
+            quota.learn(of_tenants.get(quota.tenant), self.config.mta.max_queued, time.time())
 
     def _paths(self, route: str) -> list[Path]:
         """A trusted tenant's ceiling follows the warm-up of its public ids."""

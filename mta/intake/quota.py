@@ -23,21 +23,19 @@ class Quota:
     routes: set[str] = field(default_factory=set)
     rules_version: int = -1
     asked_at: float = 0.0
+    can_bind: bool = False  # If not, the queue would be full first, and its mail need not be counted.
     _limits: dict[Class, list[Pace | Cap]] = field(default_factory=dict)
     _words: str = ""
     _learned_at: float = 0.0
 
-    def learn(self, meter: Meter | None, now: float) -> None:
+    def learn(self, meter: Meter | None, ceiling: int, now: float) -> None:
         self._limits = {
             mail_class: [limit for limit in meter.limits(mail_class) if isinstance(limit, Pace | Cap)]
             for mail_class in Class
             if meter
         }
         self._words, self._learned_at = meter.words if meter else "", now
-
-    def can_bind(self, ceiling: int) -> bool:
-        """If not, the queue would be full first, and the tenant's mail need not be counted."""
-        return any(limit.passes(0) < ceiling for limits in self._limits.values() for limit in limits)
+        self.can_bind = any(limit.passes(0) < ceiling for limits in self._limits.values() for limit in limits)
 
     def add(self, mail_class: Class, due_at: float, count: int) -> None:
         self.queued[mail_class, due_at // GRAIN * GRAIN] += count

@@ -1,12 +1,13 @@
 """The status, computed once for every interface, and only when one of them asks.
 
-Callers share the survey that is under way. A quick one is never kept, so a small queue's status is
+Callers share the survey that is under way. That of a small queue is never kept, so its status is
 always exact. A costly one serves for a time in proportion to its cost, and then while the next is made.
 """
 
 import asyncio
 import time
 from collections.abc import Mapping
+from math import inf
 
 from ecluse.db.connect import Pool
 from ecluse.slices import politely
@@ -29,6 +30,7 @@ PAGE = 50
 QUICK = 0.2  # Seconds. Nobody waits longer for a survey if a recent one will do.
 KEPT_FOR = 5  # Times what it cost.
 RECENT = 60.0
+FEW_LANES, FEW_DELIVERIES = 500, 100_000
 DNS_PATIENCE = 0.1
 PREVIEW_DNS_PATIENCE = 2.0
 
@@ -41,6 +43,7 @@ class Board:
         self._under_way: asyncio.Task[Survey] | None = None
         self._kept: Survey | None = None
         self._good_until = 0.0
+        self._forgetting: asyncio.TimerHandle | None = None
 
     async def status(
         self,
@@ -84,7 +87,7 @@ class Board:
             # If it fails when its callers have left, the next caller will meet the same fault.
             self._under_way.add_done_callback(lambda task: task.cancelled() or task.exception())
         under_way = self._under_way
-        await asyncio.wait([under_way], timeout=QUICK if kept and now - kept.at < RECENT else None)
+        await asyncio.wait([under_way], timeout=QUICK if kept else None)
         return kept if kept and not under_way.done() else under_way.result()
 
     async def preview_edit(self, edit: Edit, tz: str | None = None) -> EditImpact:
@@ -113,12 +116,15 @@ class Board:
         mail_class: Class,
         send_at: float | None = None,
         tz: str | None = None,
+        expires_at: float = inf,
     ) -> MailForecast:
         """When so many more messages, by domain, would have left along with those that are queued."""
         clock, now = Clock(tz), time.time()
         due_at = max(now, send_at or now)
         extra = [
-            Pile(LaneKey(route, domain, tenant, mail_class), due=count, first_due=due_at)
+            Pile(
+                LaneKey(route, domain, tenant, mail_class), due=count, first_due=due_at, expires_at=expires_at
+            )
             async for domain, count in politely(domains.items())
         ]
         piles = [*(await read_backlog(self._pool, now)).piles, *extra]
@@ -137,9 +143,16 @@ class Board:
         finally:
             self._under_way = None
         cost = time.time() - now
-        self._kept = survey if cost > QUICK else None
+        is_small = len(piles) < FEW_LANES and sum(pile.waiting for pile in piles) < FEW_DELIVERIES
+        self._keep(None if is_small else survey)
         self._good_until = now + cost + min(KEPT_FOR * cost, RECENT / 2)
         return survey
+
+    def _keep(self, survey: Survey | None) -> None:
+        if self._forgetting:
+            self._forgetting.cancel()
+        self._kept = survey
+        self._forgetting = asyncio.get_running_loop().call_later(RECENT, self._keep, None) if survey else None
 
     async def _forecast(
         self, questions: Mapping[Question, list[Pile]], now: float

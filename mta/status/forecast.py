@@ -107,7 +107,7 @@ class _Share:
                 self.room = min(self.room, max(0, limit.room) if isinstance(limit, Cap) else 0)
         self.rate = UNPACED if rate == inf else rate
         likeness = count, self.rate * 3600, self.room, self.opens, self.alone.seconds
-        self.cohort = self.rank, *[round(2 * log2(1 + min(figure, 1e12))) for figure in likeness]
+        self.cohort = self.rank, *[_roughly(figure, 2) for figure in likeness]
 
     def part_sent_by(self, seconds: float) -> float:
         """At most, if it had its budgets to itself."""
@@ -136,6 +136,7 @@ class _Crowd:
     demands: int = 0
     count: int = 0
     cohorts: dict[Hashable, _Cohort] = field(default_factory=dict)
+    answers: dict[Hashable, float] = field(default_factory=dict)
 
     def join(self, share: _Share) -> None:
         if share.opens < inf:
@@ -145,10 +146,17 @@ class _Crowd:
 
     def ahead_of(self, share: _Share, limit: Limit, seconds: float) -> float:
         """How many others pass before the share's last message, if that leaves after so long."""
-        is_cap = isinstance(limit, Cap)
         if isinstance(limit, Closure) or (isinstance(limit, Cap) and self.count <= limit.room):
             return 0.0
-        cold_only = isinstance(limit, Cap) and limit.cold_only
+        if self.count == share.count:
+            return 0.0
+        is_cap, cold_only = isinstance(limit, Cap), isinstance(limit, Cap) and limit.cold_only
+        question = share.cohort, share.count, is_cap, cold_only, _roughly(seconds, 100)
+        if question not in self.answers:
+            self.answers[question] = self._count_ahead(share, seconds, is_cap, cold_only)
+        return self.answers[question]
+
+    def _count_ahead(self, share: _Share, seconds: float, is_cap: bool, cold_only: bool) -> float:
         ahead = 0.0
         for key, cohort in self.cohorts.items():
             rival, own = cohort.example, key == share.cohort
@@ -162,6 +170,11 @@ class _Crowd:
             elif rival.rank == share.rank:
                 ahead += min(sent, (cohort.shares - own) * share.count * lead)
         return ahead
+
+
+def _roughly(figure: float, steps: int) -> int:
+    """Its place on a scale with so many steps to each doubling."""
+    return round(steps * log2(1 + min(figure, 1e12)))
 
 
 def _limits(way: Way, mail_class: Class) -> list[tuple[Source, Limit]]:

@@ -25,6 +25,7 @@ class Group:
     retry: bool
     ways: Sequence[tuple[Meter, ...]]
     touched: bool = False
+    starts_in: float = 0.0
     due: int = 0
     scheduled: int = 0
     sending: int = 0

@@ -63,6 +63,8 @@ async def outlook(places: Places, lanes: Set[LaneKey], clock: Clock, now: float)
     else:
         others = f", apart from {counted(unpaced, 'destination')} with no known pace" if unpaced else ""
         text = f"It will have left {clock.around(drained_at, now)}{others}."
+    if any(row.beyond_expiry for row in rows):
+        text += " Some of it will expire first."
     slowest = list(dict.fromkeys([*stuck, *timed, *rows]))[:SHOWN]
     described = [describe(row, clock, now, own_only=True) for row in slowest]
     return MailForecast(clock.maybe(drained_at), text, described, len(rows))

@@ -64,7 +64,9 @@ async def gather(
     places: dict[Place, list[Group]] = defaultdict(list)
     async for question, pile in politely((each, pile) for each, piles in questions.items() for pile in piles):
         place, ways, touched = reaches[question]
-        key = place, pile.key.tenant, pile.key.mail_class, pile.key.retry, ways, touched
+        # Only mail that is previewed counts as due before its time.
+        starts_in = max(0.0, pile.first_due - now) if pile.due else 0.0
+        key = place, pile.key.tenant, pile.key.mail_class, pile.key.retry, ways, touched, starts_in
         if (group := groups.get(key)) is None:
             group = groups[key] = Group(*key)
             places[place].append(group)
@@ -83,8 +85,7 @@ async def foresee(places: Places, rates: Mapping[Place, float | None], now: floa
     async for place, groups in politely(places.items()):
         measured = [Given(Pace(rate, measured=True))] if (rate := rates.get(place)) else []
         for group in groups:
-            # Only mail that is previewed counts as due before its time.
-            later = [Given(Closure(group.first_due - now))] if group.due and group.first_due > now else []
+            later = [Given(Closure(group.starts_in))] if group.starts_in else []
             if demand := group.want((measured if group.is_flowing else []) + later):
                 demands.append(demand)
     async for _ in politely(forecast(demands)):
