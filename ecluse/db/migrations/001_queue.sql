@@ -100,6 +100,7 @@ CREATE TABLE ended (
 ) PARTITION BY RANGE (ended_at);
 CREATE INDEX ON ended (id);
 CREATE INDEX ON ended (content);
+CREATE INDEX ON ended (lane);
 CREATE INDEX ON ended (folded(recipient));
 CREATE INDEX ON ended (state, ended_at) WHERE state <> 'delivered';
 
