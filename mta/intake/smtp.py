@@ -15,8 +15,9 @@ from ecluse.config import Mta
 from ecluse.mail import address
 from ecluse.values import is_loopback
 from mta.errors import Forbidden, Unauthorized
+from mta.intake.grammar import Refusal
 from mta.intake.keys import Caller
-from mta.intake.smtpd import Conversation, Listener, Refusal, serving
+from mta.intake.smtpd import Conversation, Listener, serving
 from mta.intake.validate import prepare_raw
 from mta.services import Services
 

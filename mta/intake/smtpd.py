@@ -10,7 +10,6 @@ Only CRLF.CRLF ends a message, so none can be smuggled inside another (RFC 5321 
 import asyncio
 import contextlib
 import logging
-import re
 import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,12 +19,12 @@ from typing import cast
 from aiosmtpd.smtp import SMTP, Envelope, TLSSetupException
 
 from ecluse.config import Endpoint
-from ecluse.db.connect import UNAVAILABLE
 from ecluse.terms import EcluseError
 from ecluse.tls import server_context
 from mta import errors
+from mta.intake import grammar
 from mta.intake.models import MAX_RECIPIENTS
-from mta.intake.validate import Invalid, TooLarge
+from mta.intake.validate import TooLarge
 from mta.services import Services
 
 log = logging.getLogger(__name__)
@@ -39,24 +38,9 @@ IDLE_TIMEOUT = 300.0  # RFC 5321 4.5.3.2.7
 DATA_TIMEOUT = 600.0
 CLOSE_TIMEOUT = 0.5
 STOP_TIMEOUT = 4.0
+PACKET = 1400  # Bytes of replies.
 
-_END = b"\r\n.\r\n"
-# Clients that end lines with LF alone double the dots after it. A dot on its own was never doubled.
-_STUFFED = re.compile(rb"\n\.(?![\r\n])")
-_PATH = r':\s*+(?:<((?:"(?:[^"\\]|\\.)*+"|[^">])*+)>|([^\s<]++))(\s.*)?'
-_FROM, _TO = re.compile("FROM" + _PATH, re.IGNORECASE), re.compile("TO" + _PATH, re.IGNORECASE)
-_MAIL_PARAMETER = re.compile(r"SIZE=([0-9]{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\S+", re.IGNORECASE)
 _STOPPING = "4.3.2 this mta is stopping"
-_CODES: dict[type[EcluseError], str] = {
-    errors.Unauthorized: "530 5.7.0",
-    errors.Forbidden: "550 5.7.1",
-    errors.OverQuota: "451 4.7.1",
-    errors.Unavailable: "451 4.3.2",
-}
-
-
-class Refusal(Exception):
-    """Ends a command. Its text is the whole reply."""
 
 
 @dataclass(eq=False)
@@ -158,10 +142,15 @@ class Conversation(SMTP):
     def hang_up(self, why: str) -> None:
         assert self._handler_coroutine
         self._handler_coroutine.cancel()
-        if self.transport and not self.transport.is_closing():
-            self._writer.write(self._replies + f"421 {why}\r\n".encode())
-            self.transport.close()
-        self.loop.call_later(CLOSE_TIMEOUT, self._socket.abort)  # Closing waits for the client to read.
+        self._hold(f"421 {why}")
+        self._flush()
+        self._writer.close()
+        self.loop.call_later(CLOSE_TIMEOUT, self._drop)
+
+    def _drop(self) -> None:
+        """Closing waits for the client to read, and during a TLS handshake nothing tells us of the end."""
+        self._socket.abort()
+        self._listener.conversations.discard(self)
 
     def renew(self, seconds: float = IDLE_TIMEOUT) -> None:
         self._deadline = self.loop.time() + seconds
@@ -182,9 +171,15 @@ class Conversation(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         self._hold(status)
-        replies, self._replies = self._replies, b""
-        self._writer.write(replies)
+        self._flush()
         await self._writer.drain()
+        if self._unread:  # Nothing else would make a client that sends without a pause give way.
+            await asyncio.sleep(0)
+
+    def _flush(self) -> None:
+        replies, self._replies = self._replies, b""
+        if not self._socket.is_closing():
+            self._writer.write(replies)
 
     def _hold(self, status: str | bytes) -> None:
         self._replies += (status if isinstance(status, bytes) else status.encode(errors="replace")) + b"\r\n"
@@ -194,8 +189,8 @@ class Conversation(SMTP):
         try:
             status = await command
         except Exception as error:
-            status = _explain(error)
-        if may_wait and b"\n" in self._unread:
+            status = grammar.explain(error)
+        if may_wait and len(self._replies) < PACKET and b"\n" in self._unread:
             self._hold(status)
         else:
             await self.push(status)
@@ -204,9 +199,8 @@ class Conversation(SMTP):
         """What gets here is a fault of the connection, such as a failed handshake."""
         if not isinstance(error, TLSSetupException | OSError | EOFError):
             log.error("an SMTP conversation failed", exc_info=error)
-        self.hang_up("4.4.2 the connection is broken")
-        await asyncio.sleep(0)  # The cancellation lands here.
-        return ""
+        self.loop.call_soon(self.hang_up, "4.4.2 the connection is broken")
+        return "451 4.3.0 internal error"
 
     @property
     def _unread(self) -> bytearray:
@@ -256,13 +250,10 @@ class Conversation(SMTP):
             return "503 5.5.1 send EHLO first"
         if self.envelope.mail_from is not None:
             return "503 5.5.1 the sender is already given"
-        sender, parameters = _path(_FROM, argument, "MAIL FROM")
+        sender, size = grammar.read_mail(argument)
         await self.check_sender(sender)
-        for parameter in parameters:
-            if not (known := _MAIL_PARAMETER.fullmatch(parameter)):
-                return "555 5.5.4 a parameter of MAIL is not supported"
-            if known[1] and int(known[1]) > self.max_size:
-                raise self._too_large()
+        if size > self.max_size:
+            raise self._too_large()
         self.envelope.mail_from = sender
         return "250 2.1.0 OK"
 
@@ -270,9 +261,7 @@ class Conversation(SMTP):
         assert self.envelope
         if self.envelope.mail_from is None:
             return "503 5.5.1 no sender has been accepted"
-        recipient, parameters = _path(_TO, argument, "RCPT TO")
-        if parameters:
-            return "555 5.5.4 RCPT takes no parameters here"
+        recipient = grammar.read_rcpt(argument)
         if len(self.envelope.rcpt_tos) >= MAX_RECIPIENTS:
             return f"452 4.5.3 a message may have {MAX_RECIPIENTS:,} recipients at most"
         self.check_recipient(recipient)
@@ -293,7 +282,7 @@ class Conversation(SMTP):
         size, ended, fault = 0, False, None
         while not ended:
             try:
-                block, ended = await self._reader.readuntil(_END), True
+                block, ended = await self._reader.readuntil(grammar.END_OF_DATA), True
             except asyncio.LimitOverrunError as overrun:
                 block = await self._reader.read(overrun.consumed)
             size += len(block)
@@ -311,7 +300,7 @@ class Conversation(SMTP):
                 self._listener.held += len(block)
         if fault:
             raise fault
-        return _STUFFED.sub(b"\n", b"".join(blocks))[2:-3]
+        return grammar.unstuffed(b"".join(blocks))
 
     def _release(self) -> None:
         self._listener.held -= self._held
@@ -344,26 +333,3 @@ async def serving(
             await asyncio.sleep(0.01)
         for conversation in list(listener.conversations):
             conversation.hang_up(_STOPPING)
-
-
-def _path(pattern: re.Pattern[str], argument: str | None, command: str) -> tuple[str, list[str]]:
-    """The address in MAIL or RCPT, and the parameters after it."""
-    if not (found := pattern.fullmatch(argument or "")):
-        raise Refusal(f"501 5.5.4 Syntax: {command}:<address>")
-    return found[1] or found[2] or "", (found[3] or "").split()
-
-
-def _explain(error: Exception) -> str:
-    """The reply for an error, on one line of ASCII. What is not the client's fault is temporary."""
-    if isinstance(error, Refusal):
-        reply = str(error)
-    elif isinstance(error, UNAVAILABLE):
-        reply = "451 4.3.0 the database is away; try again"
-    elif isinstance(error, Invalid):
-        reply = f"{error.code} {error.status} {error}"
-    elif isinstance(error, EcluseError):
-        reply = f"{_CODES.get(type(error), '554 5.6.0')} {error}"
-    else:
-        log.error("an SMTP command failed", exc_info=error)
-        reply = "451 4.3.0 internal error"
-    return " ".join(reply.encode("ascii", "backslashreplace").decode().split())[:500]

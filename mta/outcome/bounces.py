@@ -14,7 +14,8 @@ from ecluse.db.connect import Connection, load_queries
 from ecluse.mail.address import domain_of
 from ecluse.mail.links import Links
 from ecluse.terms import Cause
-from mta.intake.smtpd import Conversation, Refusal, serving
+from mta.intake.grammar import Refusal
+from mta.intake.smtpd import Conversation, serving
 from mta.outcome import notices, suppressions, webhooks
 from mta.outcome.quarantine import Blame, quarantine
 from mta.outcome.suppressions import Entry, Reason

@@ -1,12 +1,9 @@
 """`ecluse send` and `ecluse campaigns`."""
 
-import asyncio
 import email.policy
 import json
 
-from click.testing import CliRunner
-
-from eclusectl.cli import main
+from tests.support.console import ecluse
 from tests.support.system import ROOMY
 from tests.support.waiting import eventually
 
@@ -29,12 +26,6 @@ X-Extra: 1"
 """
 
 
-async def ecluse(mta, *arguments, answer=None):
-    return await asyncio.to_thread(
-        CliRunner().invoke, main, ["-c", *map(str, (mta.path, *arguments))], answer
-    )
-
-
 async def test_saved_messages_go_and_a_bad_one_stops_no_other(system, monkeypatch, tmp_path):
     receiver = await system.receiver()
     mta = await system.start(ROOMY)
@@ -42,14 +33,14 @@ async def test_saved_messages_go_and_a_bad_one_stops_no_other(system, monkeypatc
     (tmp_path / "good.eml").write_text("From: A <a@sender.test>\nTo: b@d.test\nBcc: c@d.test\n\nHello\n")
     (tmp_path / "lonely.eml").write_text("From: a@sender.test\n\nHello\n")
 
-    result = await ecluse(mta, "send", "lonely.eml", "missing.eml", "good.eml")
+    result = await ecluse(mta.path, "send", "lonely.eml", "missing.eml", "good.eml")
     assert result.exit_code == 1
     assert "lonely.eml: the message has no To" in result.stderr
     assert "missing.eml: it cannot be read" in result.stderr
     assert "c@d.test" in result.stdout
 
     options = ("--from", "x@sender.test", "--to", "y@d.test", "--class", "cold", "--tag", "t", "--json")
-    [queued] = json.loads((await ecluse(mta, "send", "lonely.eml", *options)).stdout)["deliveries"]
+    [queued] = json.loads((await ecluse(mta.path, "send", "lonely.eml", *options)).stdout)["deliveries"]
     delivery = await mta.reaches(queued["id"], "delivered")
     assert (delivery["from"], delivery["class"], delivery["tags"]) == ("x@sender.test", "cold", ["t"])
     await eventually(lambda: sorted(receiver.recipients()) == ["b@d.test", "c@d.test", "y@d.test"])
@@ -72,8 +63,10 @@ async def test_a_campaign_is_previewed_then_sent_and_a_second_run_doubles_nobody
         (tmp_path / name).write_text(text)
     send = ("send", "spring.yaml", "--list", "list.csv")
 
-    assert "uses name, which bare.csv lacks" in (await ecluse(mta, *send[:3], "bare.csv", "--yes")).stderr
-    declined = await ecluse(mta, *send, answer="n\n")
+    assert (
+        "uses name, which bare.csv lacks" in (await ecluse(mta.path, *send[:3], "bare.csv", "--yes")).stderr
+    )
+    declined = await ecluse(mta.path, *send, stdin="n\n")
     for words in (
         "Hello L'Été & <Fils>",
         "list.csv, line 5:",
@@ -81,16 +74,18 @@ async def test_a_campaign_is_previewed_then_sent_and_a_second_run_doubles_nobody
         "Forecast",
     ):
         assert words in declined.stdout
-    assert declined.exit_code == (await ecluse(mta, *send, "--dry-run")).exit_code + 1 == 1
+    assert declined.exit_code == (await ecluse(mta.path, *send, "--dry-run")).exit_code + 1 == 1
     assert not await system.sql("SELECT FROM content")
 
-    assert "Queued 3." in (await ecluse(mta, *send, answer="y\n")).stdout
+    assert "Queued 3." in (await ecluse(mta.path, *send, stdin="y\n")).stdout
     (tmp_path / "list.csv").write_text(LIST + "late@d.test;Late\n")
-    again = json.loads((await ecluse(mta, *send, "--yes", "--json")).stdout)
+    again = json.loads((await ecluse(mta.path, *send, "--yes", "--json")).stdout)
     assert (again["queued"], again["rows"]["good"], again["rows"]["already_queued"]) == (1, 1, 3)
 
     async def counted():
-        counts = json.loads((await ecluse(mta, "campaigns", "show", "spring", "--json")).stdout)["counts"]
+        counts = json.loads((await ecluse(mta.path, "campaigns", "show", "spring", "--json")).stdout)[
+            "counts"
+        ]
         return (counts["delivered"], counts["skipped"]) == (3, 1)
 
     await eventually(counted)
@@ -105,7 +100,9 @@ async def test_a_campaign_is_previewed_then_sent_and_a_second_run_doubles_nobody
     assert "X-Extra" not in mail["eve@d.test"]
 
     (tmp_path / "page.html").write_text("<p>Changed</p>")
-    assert "exists with other content" in (await ecluse(mta, *send, "--yes")).stderr
-    assert "spring" in (await ecluse(mta, "campaigns", "list")).stdout
-    assert (await ecluse(mta, "campaigns", "cancel", again["campaign"], "--yes")).stdout == "Cancelled 0.\n"
-    assert "Cancelled" in (await ecluse(mta, "campaigns", "show", "spring")).stdout
+    assert "exists with other content" in (await ecluse(mta.path, *send, "--yes")).stderr
+    assert "spring" in (await ecluse(mta.path, "campaigns", "list")).stdout
+    assert (
+        await ecluse(mta.path, "campaigns", "cancel", again["campaign"], "--yes")
+    ).stdout == "Cancelled 0.\n"
+    assert "Cancelled" in (await ecluse(mta.path, "campaigns", "show", "spring")).stdout

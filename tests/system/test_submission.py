@@ -126,7 +126,19 @@ async def test_beyond_loopback_a_password_needs_starttls(system, monkeypatch):
         await talk.say(b"STARTTLS")
         talk.writer.write(b"this is no handshake\r\n")
         await asyncio.wait_for(talk.reader.read(), 30)
+    with monkeypatch.context() as impatient:
+        impatient.setattr(smtpd, "STRANGER_TIMEOUT", 1.0)
+        async with talking(mta.config.mta.submission, password=None) as talk:
+            await talk.say(b"STARTTLS")  # And then nothing.
+            await asyncio.wait_for(talk.reader.read(), 30)
+
+    async def has_room():
+        async with talking(mta.config.mta.submission, password=None) as talk:
+            return talk.greeting.startswith("220")
+
     await asyncio.to_thread(submit)
+    monkeypatch.setattr(smtpd, "MOST_CONNECTIONS", 1)
+    await eventually(has_room)  # So no broken connection is still counted.
 
     [arrival] = await eventually(lambda: receiver.arrivals)
     assert b"with ESMTPSA;" in arrival.body
