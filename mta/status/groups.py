@@ -98,7 +98,9 @@ class Group:
     @property
     def finish(self) -> Finish:
         if self.demand:
-            is_stalled = self.overdue and self.is_flowing and not any(pile.ended for pile in self.piles)
+            # Late or throttled, and nothing gets through: the limits say nothing about when it will.
+            is_troubled = self.is_flowing and (self.overdue or self.trouble)
+            is_stalled = is_troubled and not any(pile.ended for pile in self.piles)
             return Finish(inf) if is_stalled else self.demand.finish
         return Finish(inf if self.ready and self.trouble else 0.0)
 

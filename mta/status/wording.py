@@ -91,9 +91,12 @@ def sentence(row: Row, clock: Clock, now: float) -> str:
 
 
 def _limits(row: Row) -> str:
-    binding, provider = row.binding, row.provider
-    words = provider.words if provider else ""
-    return f"{words}; {binding.label}: {binding.words}" if binding and binding is not provider else words
+    """Those of the provider or the relay, which several rules may set, then any other that binds."""
+    own = [meter for way in row.worst.ways[:1] for meter in way if meter.kind is row.place.kind]
+    words, binding = ", ".join(meter.words for meter in own), row.binding
+    if binding and binding.kind is not row.place.kind:
+        return f"{words}; {binding.label}: {binding.words}"
+    return words
 
 
 def _verdict(row: Row, clock: Clock, now: float) -> Verdict:

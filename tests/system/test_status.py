@@ -110,7 +110,7 @@ async def test_each_verdict_is_reached(system, free_port):
         ["hourly.mx.test"],
         ["hourly.test"],
     )
-    assert hourly["limits"].startswith("600 a minute, 10 an hour")
+    assert hourly["limits"].startswith("600 a minute, 10 an hour, 1 connection")
     assert {"limit": "per_hour", "used": 9, "allowed": 10} in hourly["budgets"][0]["use"]
     assert hourly["binding"] == hourly["budgets"][0]["label"] == "mx hourly.mx.test from one"
     assert seconds_to(hourly["drained_at"]) == pytest.approx(3 * 3600, abs=120)
@@ -118,7 +118,7 @@ async def test_each_verdict_is_reached(system, free_port):
     assert (paused["waiting"], paused["drained_at"]) == (30, None)
     assert [name for name, row in found.items() if row["beyond_expiry"]] == ["daily.mx.test"]
     assert found["empty.mx.test"]["sent_last_minute"] == 30
-    assert "set a lower rate" in found["slowed.mx.test"]["sentence"]
+    assert found["slowed.mx.test"]["sentence"] == "Slowed by the provider: set a lower rate."
 
     page = await mta.get("/v1/status", search=" MX.test", offset=7, limit=1)
     assert [row["name"] for row in page["destinations"]] == ["paced.mx.test"]
@@ -263,6 +263,7 @@ async def test_forecasts_count_other_hosts_and_more_mail_and_do_not_wait_for_dns
     async def minutes(**campaign):
         campaign |= {
             "from": "news@sender.test",
+            "name": "launch",
             "subject": "Hello",
             "text": "Hello\n",
             "class": "transactional",
