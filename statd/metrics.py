@@ -27,6 +27,7 @@ class Metrics:
     def application(self) -> web.Application:
         application = web.Application()
         application.router.add_get("/metrics", self._answer)
+        application.router.add_get("/healthz", _alive)
         return application
 
     def collect(self) -> Iterator[Metric]:
@@ -76,6 +77,11 @@ class SeriesMetrics:
         yield _filled(
             CounterMetricFamily("ecluse_connections", "Attempts to connect.", labels=(*by, "result")), totals
         )
+
+
+async def _alive(request: web.Request) -> web.Response:
+    """A standby is healthy too. Unlike a scrape, this costs the same with any number of MXs."""
+    return web.Response(text="ok\n")
 
 
 def _busiest(every: list[SeriesView]) -> set[str]:
