@@ -5,6 +5,7 @@ from aiohttp import web
 from mta.errors import Forbidden, Unauthorized
 from mta.intake.keys import Caller
 from mta.services import Services
+from mta.web import logins
 from mta.web.endpoints import Access
 
 NOBODY = Caller("nobody", tenant="", may_send=False)
@@ -13,10 +14,7 @@ NOBODY = Caller("nobody", tenant="", may_send=False)
 async def authorize(services: Services, request: web.Request, access: Access) -> Caller:
     if access is Access.PUBLIC:
         return NOBODY
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
-        raise Unauthorized("send a token, as in Authorization: Bearer TOKEN")
-    caller = await services.keys.identify(token.strip())
+    caller = await services.keys.identify(await _token(services, request))
     if access is Access.SEND and not caller.may_send:
         raise Forbidden("this key is read-only")
     if access is Access.OVERSEE and caller.tenant is not None:
@@ -24,3 +22,27 @@ async def authorize(services: Services, request: web.Request, access: Access) ->
     if access is Access.ADMIN and not caller.is_admin:
         raise Forbidden("this needs the admin token")
     return caller
+
+
+def require_own_page(request: web.Request) -> None:
+    """Refuse what another page made the browser send. SameSite lets through other ports and subdomains.
+
+    No page can forge either header. Browsers send the first only over TLS or to loopback.
+    """
+    if site := request.headers.get("Sec-Fetch-Site"):
+        is_own = site == "same-origin"
+    else:
+        is_own = request.headers.get("Origin") == f"{request.scheme}://{request.host}"
+    if not is_own:
+        raise Forbidden("only the dashboard's own page may do this with a login; a program sends a token")
+
+
+async def _token(services: Services, request: web.Request) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    if not (cookie := request.cookies.get(logins.COOKIE)):
+        raise Unauthorized("send a token, as in Authorization: Bearer TOKEN")
+    if request.method != "GET":
+        require_own_page(request)
+    return await logins.token_of(services.pool, cookie)

@@ -1,0 +1,34 @@
+// The mta's HTTP API. Addresses are relative, so a proxy may serve the dashboard under a path.
+
+const PATIENCE = 20_000; // Milliseconds, for a read. An action on a large queue may take longer.
+
+export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+export class Fault extends Error {
+  /** `status` is 0 if nothing answered. */
+  constructor(status, sentence) {
+    super(sentence);
+    this.status = status;
+  }
+}
+
+export const get = (path, query) => call(path, query, { signal: AbortSignal.timeout(PATIENCE) });
+export const post = (path, body, query) => call(path, query, { method: "POST", body: JSON.stringify(body) });
+export const remove = (path) => call(path, {}, { method: "DELETE" });
+
+/** The entries that have a value. The API refuses an empty condition. */
+export function given(fields = {}) {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value != null && value !== ""));
+}
+
+async function call(path, query, options) {
+  let response, answer;
+  try {
+    response = await fetch(`v1/${path}?${new URLSearchParams(given(query))}`, { cache: "no-store", ...options });
+    answer = response.headers.get("Content-Type") === "application/json" ? await response.json() : null;
+  } catch {
+    throw new Fault(0, "the mta does not answer");
+  }
+  if (!response.ok) throw new Fault(response.status, answer?.error ?? `the server answers ${response.status}`);
+  return answer;
+}

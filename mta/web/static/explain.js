@@ -1,0 +1,67 @@
+// What mail to one address would meet: its paths, the budgets on them, and where each value comes from.
+
+import * as api from "./api.js";
+import { budget } from "./destinations.js";
+import { h } from "./dom.js";
+import { aside, badge, card, empty, field, form, heading, loading, meter, notice, problem, select, table } from "./parts.js";
+import { go } from "./place.js";
+import { term } from "./words.js";
+
+const CLASSES = { bulk: "Bulk", transactional: "Transactional", sequence: "Sequence", cold: "Cold" };
+
+const PATHS = [
+  { title: "MX", class: "lead", cell: (path) => [path.mx, aside(path.address)] },
+  { title: "From", cell: (path) => [path.public_id || "–", aside(path.source)] },
+  { title: "TLS", cell: (path) => (path.tls_required ? "Required" : "If offered") },
+  { title: "State", class: "wide", cell: state },
+];
+
+export const explain = {
+  title: "Explain",
+  oversees: true,
+
+  load: async ({ parameters }) => parameters.address && api.get("explain", { ...parameters, tz: api.zone }),
+
+  draw: ({ parameters, data, fault }) => [
+    heading("Explain", "What mail to an address would meet now. Nothing is sent."),
+    h(
+      "section.card",
+      question(parameters),
+      problem(fault),
+      data && notice(data.suppressed ? "warning" : "held", data.sentence),
+      !parameters.address && empty("Ask about an address", "You get its MXs, the rules that match, and the one that binds."),
+      parameters.address && !data && !fault && loading(),
+    ),
+    data?.paths?.length > 0 && card({ title: "Paths", hint: `As the host ${data.host} sees them` }, paths(data)),
+    data?.budgets?.length > 0 && card({ title: "Budgets", hint: "Each message needs room in all those of its path" }, budgets(data)),
+  ],
+};
+
+function question(parameters) {
+  const input = (name, properties) => h("input", { name, value: parameters[name], spellcheck: "false", ...properties });
+  return form(
+    { class: "filters" },
+    go,
+    field("Class", select(CLASSES, { name: "class", value: parameters.class ?? "bulk" })),
+    field("Address", input("address", { required: true, placeholder: "someone@example.com" })),
+    field("Tenant", input("tenant", { placeholder: "default" })),
+    field("Route", input("route", { placeholder: "default" })),
+    h("button.primary", "Explain"),
+  );
+}
+
+function paths({ paths }) {
+  return table(PATHS, paths, { key: (path) => `${path.public_id} ${path.source} ${path.mx} ${path.address}` });
+}
+
+function state({ resting, held }) {
+  if (resting) return [badge(["Resting", "warning"]), aside(resting)];
+  return held ? [badge(["Held", "held"]), aside(held)] : badge(["Open", "good"]);
+}
+
+function budgets({ budgets, paths }) {
+  const setting = ({ field, value, origin }) => h("li", `${term(field)}: `, h("b", value), aside(`from ${origin}`));
+  const one = ({ label, use, settings }) =>
+    budget(label, paths.some((path) => path.binding === label), use.map(meter), h("ul.plain", settings.map(setting)));
+  return h(".budgets", budgets.map(one));
+}

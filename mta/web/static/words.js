@@ -1,0 +1,90 @@
+// Numbers, times and the API's terms, as people read them. Times are in the browser's zone.
+
+const LANGUAGE = "en-GB"; // That of the mta's own sentences, which stand beside these.
+
+const numbers = new Intl.NumberFormat(LANGUAGE);
+const shortNumbers = new Intl.NumberFormat(LANGUAGE, { notation: "compact", maximumSignificantDigits: 3 });
+const minutes = new Intl.DateTimeFormat(LANGUAGE, { timeStyle: "short" });
+const seconds = new Intl.DateTimeFormat(LANGUAGE, { timeStyle: "medium" });
+const days = new Intl.DateTimeFormat(LANGUAGE, { day: "numeric", month: "short" });
+
+export const number = (value) => numbers.format(value);
+export const shortNumber = (value) => (value < 100_000 ? numbers : shortNumbers).format(value);
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const term = (name) => capital(name.replaceAll("_", " "));
+export const sentence = (text) => capital(text).replace(/[^.]$/, "$&.");
+
+export const toMinute = (at) => dated(new Date(at), minutes);
+export const toSecond = (at) => dated(new Date(at), seconds);
+
+function dated(at, clock) {
+  const isToday = at.toDateString() === new Date().toDateString();
+  return isToday ? clock.format(at) : `${days.format(at)}, ${clock.format(at)}`;
+}
+
+/** Roughly how long it is from one time to another. */
+export function span(from, to) {
+  const inMinutes = Math.round((new Date(to) - new Date(from)) / 60_000);
+  const inHours = Math.floor(inMinutes / 60);
+  if (inMinutes < 1) return "under 1 min";
+  if (inHours < 1) return `${inMinutes} min`;
+  if (inHours < 48) return inMinutes % 60 ? `${inHours} h ${inMinutes % 60} min` : `${inHours} h`;
+  return counted(Math.round(inHours / 24), "day");
+}
+
+// For each term, its words and its tone. Waiting for a limit is no fault, so it is not in a warning colour.
+export const VERDICTS = {
+  empty: ["Idle", "quiet"],
+  draining: ["Sending", "good"],
+  hourly_cap: ["Hourly cap", "held"],
+  daily_cap: ["Daily cap", "held"],
+  not_today: ["Not today", "held"],
+  paused: ["Paused", "paused"],
+  slowed_by_provider: ["Slowed", "warning"],
+  server_error: ["Server error", "warning"],
+  blocked_by_provider: ["Blocked", "bad"],
+  bad_credentials: ["Login refused", "bad"],
+  no_coordinator: ["No statd", "bad"],
+};
+
+export const STATES = {
+  queued: ["Queued", "held"],
+  sending: ["Sending", "held"],
+  delivered: ["Delivered", "good"],
+  failed: ["Failed", "bad"],
+  interrupted: ["Interrupted", "warning"],
+  expired: ["Expired", "bad"],
+  skipped: ["Skipped", "quiet"],
+  cancelled: ["Cancelled", "quiet"],
+};
+
+export const HEALTH = {
+  ok: ["Healthy", "good"],
+  warning: ["Needs a look", "warning"],
+  critical: ["Mail is stuck", "bad"],
+  unknown: ["Out of touch", "quiet"],
+};
+
+export const LIMITS = {
+  max_connections: "Connections",
+  max_messages_per_connection: "Messages a connection",
+  per_minute: "Per minute",
+  per_hour: "Per hour",
+  per_day: "Per day",
+  cold_per_day: "Cold per day",
+  warmup: "Warm-up",
+};
+
+export const CAUSES = {
+  recipient: "Unknown recipient",
+  mailbox_full: "Mailbox full",
+  throttled: "Throttled",
+  greylisted: "Greylisted",
+  reputation: "Reputation",
+  authentication: "Authentication",
+  content: "Content",
+  policy: "Policy",
+  remote: "Remote fault",
+  unknown: "Unclassified",
+};
