@@ -6,8 +6,9 @@ Another slot is asked for when jobs wait and every connection is busy.
 
 from heapq import heappop, nsmallest
 
+from ecluse.lease import AGED_SHARE
 from ecluse.terms import Class
-from mtachild.backlog import AGED_SHARE, IDLE_LIFE, Ask, Backlog, FlowQueue
+from mtachild.backlog import IDLE_LIFE, Ask, Backlog, FlowQueue
 from mtachild.permits import Job
 
 MOST_SLOT_ASKS = 8  # At a time.

@@ -14,13 +14,12 @@ from itertools import count
 from math import inf
 from typing import Generic
 
-from ecluse.lease import TOKEN_LIFE
+from ecluse.lease import AGED_SHARE, TOKEN_LIFE
 from ecluse.terms import Class, Flow, Path
 from ecluse.v1.stat_pb2 import FromChild
 from ecluse.v1.terms_pb2 import Hold, Terms
 from mtachild.permits import Event, HandBack, Job, Slot, Wake
 
-AGED_SHARE = 10
 IDLE_LIFE = 5.0  # Of a connection that has nothing to carry.
 
 

@@ -65,7 +65,7 @@ class Cap(NamedTuple):
 
 class Budget:
     __slots__ = (
-        *("_caps", "_closed_until", "_pace", "_spread", "_spread_from", "climb", "cold", "condition"),
+        *("_caps", "closed_until", "_pace", "_spread", "_spread_from", "climb", "cold", "condition"),
         *("connections", "key", "lift", "limits", "rate", "tally"),
     )
 
@@ -83,7 +83,7 @@ class Budget:
         self._pace: Bucket | None = None
         self._spread: Bucket | None = None
         self._caps: tuple[tuple[Cap, ...], ...] = ((),) * len(Class)
-        self._closed_until = self._spread_from = -inf
+        self.closed_until = self._spread_from = -inf
 
     def revise(self, limits: Limits, now: float, empty_at: float = -inf, debt: int = 0) -> None:
         """Apply limits, and whatever else has changed: the condition, the lift, an inheritance.
@@ -104,7 +104,7 @@ class Budget:
         self._set_spread(spread, now)
         self._caps = self._caps_by_class(pace, spread)
         starts_at = limits.warmup.starts_at if limits.warmup else -inf
-        self._closed_until = max(limits.paused_until, starts_at, self.condition.resting_until)
+        self.closed_until = max(limits.paused_until, starts_at, self.condition.resting_until)
 
     def cap(self, span: Span) -> int | None:
         """The hourly or daily cap in force, with its reserve."""
@@ -127,6 +127,13 @@ class Budget:
         """What the tokens that are out could add to a burst, beyond one bucket."""
         return self._pace.overflow(self.tally.out) if self._pace and self.rate else 0
 
+    def caps(self, mail_class: Class) -> tuple[Cap, ...]:
+        return self._caps[mail_class]
+
+    def buckets(self, mail_class: Class) -> list[Bucket]:
+        spread = None if mail_class is _TRANSACTIONAL else self._spread
+        return [bucket for bucket in (self._pace, spread) if bucket]
+
     def used(self, span: Span, now: float) -> int:
         return self.tally.used(span, now)
 
@@ -137,7 +144,7 @@ class Budget:
 
     def room(self, now: float, mail_class: Class) -> int:
         """How many tokens to grant at most. Near a cap they go a few at a time, so that none lie idle."""
-        if now < self._closed_until:
+        if now < self.closed_until:
             return 0
         room = self._pace.fill(now, self.tally.out) if self._pace else UNLIMITED
         if self._spread and mail_class is not _TRANSACTIONAL:
@@ -195,7 +202,7 @@ class Budget:
             self._spread.fill(now, 0, unused)
 
     def empty_bucket(self) -> None:
-        for bucket in filter(None, (self._pace, self._spread)):
+        for bucket in self.buckets(Class.BULK):
             bucket.level = min(bucket.level, 0.0)
 
     def export(self, now: float) -> bytes:
@@ -291,7 +298,7 @@ class Budget:
 
     def _stride(self, mail_class: Class, start: float, end: float) -> int:
         self.turn_day(start)
-        start = max(start, self._closed_until, self.condition.stopped_until)
+        start = max(start, self.closed_until, self.condition.stopped_until)
         if start >= end:
             return 0
         rooms = [most - t.used(span, end) for span, most, t in self._caps[mail_class] if span > Span.MINUTE]

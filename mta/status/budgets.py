@@ -112,15 +112,15 @@ class Meter:
 
     def _read_limits(self, mail_class: Class) -> Iterator[Limit]:
         budget, now = self.budget, self._now
-        opens_at = inf if budget.condition.stopped else max(now, budget._closed_until)
+        opens_at = inf if budget.condition.stopped else max(now, budget.closed_until)
         if opens_at > now:
             yield Closure(opens_at - now)
         if budget.limits.warmup and opens_at < inf:
             yield Curve(self._climb(mail_class, opens_at))
             return
-        for bucket in filter(None, (budget._pace, budget._spread if mail_class else None)):
+        for bucket in budget.buckets(mail_class):
             yield Pace(bucket.rate, bucket.level)
-        for span, most, tally in budget._caps[mail_class]:
+        for span, most, tally in budget.caps(mail_class):
             if span > Span.MINUTE:  # The pace keeps within the minute's.
                 spent = ((now - date, count) for date, count in tally.cells(span, now))
                 yield Cap(span, most, spent, cold_only=tally is budget.cold)

@@ -13,7 +13,7 @@ import msgspec
 from ecluse.limits.budget import UNLIMITED, Budget
 from ecluse.limits.spec import BudgetKey, Kind
 from ecluse.limits.warmup import Climb
-from ecluse.limits.window import Span
+from ecluse.limits.window import Cell, Span
 from ecluse.terms import Class
 from statd.engine.agenda import Agenda
 from statd.engine.ledger import COLD, OVERFLOW, Account, Ledger
@@ -111,7 +111,11 @@ class Gates:
             gate.cap = min(hourly or UNLIMITED, daily or UNLIMITED)
             if not gate.account and (hourly or daily or self._ledger.inherited(gate.name)):
                 self._open_account(gate, now)
-            if not gate.cold_account and budget.cold and budget.limits.cold_per_day:
+            if (
+                budget.cold
+                and not gate.cold_account
+                and (budget.limits.cold_per_day or self._ledger.inherited(gate.name + COLD))
+            ):
                 gate.cold_account = self._ledger.open(gate.name + COLD, budget.cold, now)
 
     def cover(self, gates: Iterable[Gate], mail_class: Class, now: float) -> int:
@@ -141,13 +145,14 @@ class Gates:
 
     def counters(self, bound: Bound, now: float) -> bytes:
         gate = self._gates.get(bound.key)
-        if gate and (gate.account or not (bound.limits.per_hour or bound.limits.per_day)):
-            return gate.budget.export(now)
-        # As it would be at its first grant under a cap.
-        exported = (gate.budget if gate else self._new_budget(bound, now)).export(now)
-        budget = Budget.rebuild(bound.key, bound.limits, exported)
-        self._start_from_statistics(budget, now)
-        return budget.export(now)
+        budget = gate.budget if gate else self._new_budget(bound, now)
+        exported = budget.export(now)
+        if not (gate and gate.account) and (cells := self._only_in_statistics(budget, now)):
+            # As it would be at its first grant under a cap.
+            budget = Budget.rebuild(bound.key, bound.limits, exported)
+            _inherit(budget, cells, now)
+            return budget.export(now)
+        return exported
 
     def _new_budget(self, bound: Bound, now: float) -> Budget:
         name, ledger = str(bound.key), self._ledger
@@ -162,18 +167,15 @@ class Gates:
         return budget
 
     def _open_account(self, gate: Gate, now: float) -> None:
-        self._start_from_statistics(gate.budget, now)
+        if cells := self._only_in_statistics(gate.budget, now):
+            _inherit(gate.budget, cells, now)
         gate.account = self._ledger.open(gate.name, gate.budget.tally, now)
 
-    def _start_from_statistics(self, budget: Budget, now: float) -> None:
+    def _only_in_statistics(self, budget: Budget, now: float) -> list[Cell]:
+        """What was sent in the last hour under a budget that neither it nor the ledger knows of."""
         if self._ledger.inherited(str(budget.key)):
-            return
-        if cells := self._statistics.unknown_to(
-            budget.key, budget.used(Span.HOUR, now) - budget.tally.out, now
-        ):
-            for date, count in cells:
-                budget.tally.inherit(date, count)
-            budget.revise(budget.limits, now)
+            return []
+        return self._statistics.unknown_to(budget.key, budget.used(Span.HOUR, now) - budget.tally.out, now)
 
     def _lift(self, tenant: Gate, gates: Iterable[Gate], now: float) -> None:
         for gate in gates:
@@ -204,6 +206,12 @@ class Gates:
             self._agenda.plan(until, self._evict, gate)
         else:
             del self._gates[budget.key]
+
+
+def _inherit(budget: Budget, cells: Iterable[Cell], now: float) -> None:
+    for date, count in cells:
+        budget.tally.inherit(date, count)
+    budget.revise(budget.limits, now)
 
 
 def _raise_ceiling(tenant: Gate, public_id: Gate, now: float) -> None:

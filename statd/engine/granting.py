@@ -183,8 +183,9 @@ class Granter:
                     return True
                 # The wait for a slot can be long, so a gate lends one token to it at most.
                 return bool(first_at and not first_at.earmarks) and self._earmark(ask, first_at, now)
-        for _, slots in lines:
-            slots.waiting.note_served(ask)
+        if ask.first_for_slot:
+            for _, slots in lines:
+                slots.waiting.note_served(ask)
         return self._grant(ask, 1, now)
 
     def _make_room(self, gate: Gate, slots: Slots, now: float) -> None:

@@ -9,8 +9,9 @@ from statd.engine.agenda import Agenda
 from statd.engine.gates import Gate, Gates
 from statd.engine.granting import Granter
 from statd.engine.sessions import Slot
-from statd.engine.slowdown import STEP_EVERY
 from statd.rules.match import Bound
+
+REVIEW_EVERY = 1.0  # While a budget is slowed.
 
 
 class Reactions:
@@ -84,13 +85,13 @@ class Reactions:
         if budget.condition.stopped and gate.slots:
             for slot in list(gate.slots.kept):
                 self._granter.recall(slot, now)
-        self._agenda.plan(now + STEP_EVERY, self._recover, gate)
+        self._agenda.plan(now + REVIEW_EVERY, self._recover, gate)
 
     def _recover(self, gate: Gate, now: float) -> None:
         if gate.slowdown and gate.slowdown.is_slowed:
             gate.slowdown.recover(now)
             self._apply(gate, now)
-            self._agenda.plan(now + STEP_EVERY, self._recover, gate)
+            self._agenda.plan(now + REVIEW_EVERY, self._recover, gate)
 
     def _apply(self, gate: Gate, now: float) -> None:
         gate.budget.revise(gate.budget.limits, now)

@@ -1,7 +1,8 @@
 """Turn a provider's complaints into a budget's condition, and its acceptances into recovery.
 
 Complaints come late and in bursts, from every host, so those of one second count as one. A slowed
-budget creeps up through the range in which it was refused, and strides once it is past it.
+budget creeps up through the range in which it was refused, and strides once it is past it. If it was
+refused in its first burst, that range is not known yet, so it leaps until it is refused again.
 """
 
 from math import inf
@@ -18,6 +19,7 @@ STEP_EVERY = 5.0
 STEP_PROOF = 5  # Deliveries needed for a step...
 UNPROVEN_STEP_EVERY = 60.0  # ...which otherwise takes this long.
 CREEP, CREEPING_STEPS, STRIDE = 1.04, 8, 1.25
+LEAP, LEAP_EVERY = 1.5, 2.0
 FAILED_PROBE_REST = 60.0  # Before one more connection is tried again.
 
 RUN = 5  # Refusals of our reputation, with no delivery between them, that make a block.
@@ -32,8 +34,9 @@ class Slowdown:
         self._budget = budget
         self._condition = budget.condition
         self._second, self._this_second, self._last_second = 0, 0, 0  # Deliveries.
+        self._busy_since = inf
         self._cut_at = self._stepped_at = -inf
-        self._rate_bound = 0.0  # During an episode, late news of deliveries may raise the rate to this.
+        self._leaping = False
         self._steps = self._proof = 0
         self._connections_cut_at = self._more_connections_at = -inf
         self._connections_bound = 0
@@ -50,10 +53,12 @@ class Slowdown:
         if now < self._cut_at + EPISODE:
             return False
         pace = condition.slowed_rate or self._budget.rate
-        self._rate_bound = pace * CUT if pace else inf
-        floor = pace * DEEPEST_CUT if pace else 1.0
-        condition.slowed_rate = max(floor, min(CUT * self._measured(now), self._rate_bound))
-        condition.slowed_rate = max(condition.slowed_rate, min(SLOWEST, pace or inf))
+        rate = CUT * self._measured(now)
+        if pace:
+            condition.slowed_rate = max(min(rate, pace * CUT), pace * DEEPEST_CUT, min(pace, SLOWEST))
+        else:
+            condition.slowed_rate = max(rate, 1.0)
+        self._leaping = not pace and now < self._busy_since + LEAP_EVERY
         self._cut_at = self._stepped_at = now
         self._steps = self._proof = 0
         return True
@@ -94,26 +99,21 @@ class Slowdown:
 
     def delivered(self, count: int, now: float) -> bool:
         condition = self._condition
-        self._measured(now)
+        if not self._measured(now):
+            self._busy_since = now
         self._this_second += count
         self._proof += count
         self._refusals = 0
         if condition.probing:
             condition.stopped, condition.stopped_until, condition.probing = None, -inf, False
             return True
-        if condition.slowed_rate and now < self._cut_at + EPISODE and self._rate_bound == inf:
-            # Only what was sent before the cut tells how much the provider takes.
-            proven = CUT * self._measured(now)
-            if proven > condition.slowed_rate and now < self._cut_at + EPISODE / 4:
-                condition.slowed_rate = proven
-                return True
         return False
 
     def recover(self, now: float) -> None:
         condition, budget = self._condition, self._budget
-        wait = STEP_EVERY if self._proof >= STEP_PROOF else UNPROVEN_STEP_EVERY
+        wait, factor = self._next_step()
         if condition.slowed_rate and now >= max(self._stepped_at, condition.resting_until) + wait:
-            rate = condition.slowed_rate * (CREEP if self._steps < CREEPING_STEPS else STRIDE)
+            rate = condition.slowed_rate * factor
             condition.slowed_rate = rate if rate < (budget.rate or FASTEST) else None
             self._stepped_at, self._steps, self._proof = now, self._steps + 1, 0
         if (slowed := condition.slowed_connections) and now >= self._more_connections_at:
@@ -121,6 +121,13 @@ class Slowdown:
             condition.slowed_connections = more if more < (budget.limits.max_connections or 0) else None
             self._safe_connections = slowed if budget.connections >= slowed else None
             self._more_connections_at = now + STEP_EVERY
+
+    def _next_step(self) -> tuple[float, float]:
+        """How long it takes, and by how much it multiplies the rate."""
+        factor = CREEP if self._steps < CREEPING_STEPS else STRIDE
+        if self._leaping and self._proof:
+            return LEAP_EVERY, LEAP
+        return STEP_EVERY if self._proof >= STEP_PROOF else UNPROVEN_STEP_EVERY, factor
 
     def _measured(self, now: float) -> int:
         """Deliveries a second, lately."""

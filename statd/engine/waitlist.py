@@ -1,50 +1,57 @@
 """The order in which waiting asks are served.
 
-By class; within a class, tenants in turn; within a tenant, hosts in turn; then first come. Every tenth
-grant goes to the class that has aged mail and was served longest ago. Turns are remembered while nobody
-waits, since at a slow pace the asks come and go between two tokens.
+By class; within a class, tenants in turn; within a tenant, hosts in turn, then their flows. Every tenth
+grant goes to aged mail of the lower classes, which take turns for it in the same way. Turns are
+remembered while nobody waits, since at a slow pace the asks come and go between two tokens.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
 from heapq import heappop, heappush
+from itertools import pairwise
 from typing import TYPE_CHECKING
+
+from ecluse.lease import AGED_SHARE
 
 if TYPE_CHECKING:
     from statd.engine.sessions import Ask
 
-AGED_SHARE = 10
+MOST_REMEMBERED = 256  # Members of a group that wait for nothing.
 
 
 class _Group:
-    """A class, a tenant within it, or a host within that."""
+    """A class, a tenant within it, a host within that, or one of its flows."""
 
-    __slots__ = ("asks", "groups", "listed", "served", "size", "turns")
+    __slots__ = ("asks", "listed", "members", "served", "size", "turns")
 
-    def __init__(self) -> None:
+    def __init__(self, served: float) -> None:
         self.size = 0
-        self.served = 0  # The number of its latest grant.
+        self.served = served  # The number of its latest grant.
         self.listed = False  # In its parent's turns.
-        self.groups: dict[str, _Group] = defaultdict(_Group)
-        self.turns: list[tuple[int, int, _Group]] = []  # A heap, by latest grant and then by arrival.
-        self.asks: OrderedDict[Ask, None] = OrderedDict()  # A host's asks, or a class's aged ones.
+        self.members: dict[Hashable, _Group] = {}
+        self.turns: list[tuple[float, int, _Group]] = []  # A heap, by latest grant and then by arrival.
+        self.asks: list[Ask] = []
 
-    def enter(self, group: _Group, arrival: int) -> None:
-        group.size += 1
-        if not group.listed:
-            group.listed = True
-            heappush(self.turns, (group.served, arrival, group))
+    def member(self, name: Hashable, grants: int) -> _Group:
+        if name not in self.members:
+            if len(self.members) > MOST_REMEMBERED + 2 * self.size:
+                self.members = {name: member for name, member in self.members.items() if member.size}
+                self.turns = sorted(turn for turn in self.turns if turn[2].size)
+            # Ahead of the last to be served only, or a stream of newcomers would starve the rest.
+            self.members[name] = _Group(grants - 0.5)
+        return self.members[name]
 
-    def whose_turn(self) -> _Group:
-        while True:
-            served, arrival, group = self.turns[0]
-            if group.size and group.served == served:
-                return group
+    def first(self) -> Ask:
+        while not self.asks:
+            served, arrival, member = self.turns[0]
+            if member.size and member.served == served:
+                return member.first()
             heappop(self.turns)
-            group.listed = group.size > 0
-            if group.listed:
-                heappush(self.turns, (group.served, arrival, group))
+            member.listed = member.size > 0
+            if member.listed:
+                heappush(self.turns, (member.served, arrival, member))
+        return self.asks[0]
 
 
 class WaitList:
@@ -53,7 +60,7 @@ class WaitList:
     def __init__(self) -> None:
         self.size = 0
         self.urgent = 0
-        self._classes: dict[int, _Group] = {}
+        self._classes: dict[tuple[bool, int], _Group] = {}  # An aged ask is under both False and True.
         self._arrivals = 0
         self._grants = 0
 
@@ -61,45 +68,56 @@ class WaitList:
         self._arrivals += 1
         self.size += 1
         self.urgent += ask.urgent
-        rank, tenant, host = self._groups_of(ask)
-        rank.size += 1
-        rank.enter(tenant, self._arrivals)
-        tenant.enter(host, self._arrivals)
-        host.asks[ask] = None
-        if ask.aged:
-            rank.asks[ask] = None
+        for groups in self._groups_of(ask):
+            groups[0].size += 1
+            for parent, member in pairwise(groups):
+                member.size += 1
+                if not member.listed:
+                    member.listed = True
+                    heappush(parent.turns, (member.served, self._arrivals, member))
+            groups[-1].asks.append(ask)
         ask.waits_in = self
 
     def remove(self, ask: Ask) -> None:
         self.size -= 1
         self.urgent -= ask.urgent
-        for group in self._groups_of(ask):
-            group.size -= 1
-            group.asks.pop(ask, None)
+        for groups in self._groups_of(ask):
+            for group in groups:
+                group.size -= 1
+            groups[-1].asks.remove(ask)
         ask.waits_in = None
 
     def note_served(self, ask: Ask) -> None:
-        """Send the tenant and host of an ask to the back of their turns."""
+        """Send the tenant, host and flow of an ask to the back of their turns."""
         self._grants += 1
-        for group in self._groups_of(ask):
-            group.served = self._grants
+        for groups in self._groups_of(ask):
+            for group in groups:
+                group.served = self._grants
 
     def first(self) -> Ask:
-        rank = next(rank for rank in self._classes.values() if rank.size)
-        return next(iter(rank.whose_turn().whose_turn().asks))
+        return self._classes[False, self._best_class()].first()
 
     def aged_turn(self) -> Ask | None:
         """The aged ask that goes before `first`, if this is a tenth grant."""
         if (self._grants + 1) % AGED_SHARE:
             return None
-        lower = [rank for rank in self._classes.values() if rank.size][1:]
-        aged = [rank for rank in lower if rank.asks]
-        return next(iter(min(aged, key=lambda rank: rank.served).asks)) if aged else None
+        best = self._best_class()
+        lower = [
+            group for (aged, rank), group in self._classes.items() if aged and rank > best and group.size
+        ]
+        return min(lower, key=lambda group: group.served).first() if lower else None
 
-    def _groups_of(self, ask: Ask) -> tuple[_Group, _Group, _Group]:
-        flow = ask.flow
-        if flow.mail_class not in self._classes:
-            self._classes = dict(sorted({**self._classes, flow.mail_class: _Group()}.items()))
-        rank = self._classes[flow.mail_class]
-        tenant = rank.groups[flow.flow.tenant]
-        return rank, tenant, tenant.groups[flow.session.host]
+    def _best_class(self) -> int:
+        return min(rank for (_, rank), group in self._classes.items() if group.size)
+
+    def _groups_of(self, ask: Ask) -> list[tuple[_Group, ...]]:
+        flow, grants = ask.flow.flow, self._grants
+        found: list[tuple[_Group, ...]] = []
+        for aged in (False, True) if ask.aged else (False,):
+            if (aged, flow.mail_class) not in self._classes:
+                self._classes[aged, flow.mail_class] = _Group(0)
+            rank = self._classes[aged, flow.mail_class]
+            tenant = rank.member(flow.tenant, grants)
+            host = tenant.member(ask.flow.session.host, grants)
+            found.append((rank, tenant, host, host.member(flow, grants)))
+        return found

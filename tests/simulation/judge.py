@@ -55,7 +55,9 @@ def versions(world, index, start, end):
     """Each form that a rule had in a period. Edits keep the rules in their order."""
     ends = [since for since, _ in world.rules[1:]] + [inf]
     return [
-        rules[index] for (since, rules), until in zip(world.rules, ends, strict=True) if since <= end and until >= start
+        rules[index]
+        for (since, rules), until in zip(world.rules, ends, strict=True)
+        if since <= end and until >= start
     ]
 
 
@@ -83,7 +85,8 @@ def _broken_caps(world, index, rule):
                 overtook = sum(
                     other.flow.mail_class is Class.TRANSACTIONAL
                     and mail_class is not Class.TRANSACTIONAL
-                    and caps(rule, Class.TRANSACTIONAL).get((span, cold)) != caps(rule, mail_class)[span, cold]
+                    and caps(rule, Class.TRANSACTIONAL).get((span, cold))
+                    != caps(rule, mail_class)[span, cold]
                     for other in arrivals[max(first, bisect_left(times, arrival.started_at - GRACE)) : last]
                 )
                 forms = versions(world, index, arrival.started_at - GRACE - MINUTE, arrival.at)
@@ -100,7 +103,9 @@ def _broken_connections(world, index, rule):
         beside = sum(not _is_counted_apart(world, other, socket.opened_at) for other in socket.beside)
         if beside >= max(form.max_connections for form in forms):
             yield f"{beside + 1} connections under {rule.label}"
-        if socket.messages > max(form.max_messages_per_connection for form in versions(world, index, -inf, inf)):
+        if socket.messages > max(
+            form.max_messages_per_connection for form in versions(world, index, -inf, inf)
+        ):
             yield f"{socket.messages} messages on a connection under {rule.label}"
 
 
@@ -112,16 +117,27 @@ def _is_counted_apart(world, socket, now):
 
 def idle_or_starved(world, lanes, start, lost):
     """After a calm period in which every lane had mail. Crashes may have cost each cap `lost` tokens."""
-    seconds = world.now - start
-    for lane, delivered in lanes:
-        rules = [rule for rule in world.rules[-1][1] if applies(rule, lane.flow)]
-        if any(_reached_a_cap(world, rule, lane.flow.mail_class, start, lost) for rule in rules):
-            continue
-        if not delivered:
+    minutes = (world.now - start) / MINUTE
+    rules = {lane: [rule for rule in world.rules[-1][1] if applies(rule, lane.flow)] for lane in lanes}
+    capped = {
+        lane
+        for lane in lanes
+        for rule in rules[lane]
+        if _reached_a_cap(world, rule, lane.flow.mail_class, start, lost)
+    }
+    for lane in lanes:
+        sent = {
+            rule: sum(arrival.at >= start for arrival in counted(world, rule, False)) for rule in rules[lane]
+        }
+        # Transactional mail may go ahead of a slow spread, and so leave nothing of it.
+        overtaken = any(
+            sent[rule] > pace(rule) * minutes + 2 and (MINUTE, False) not in caps(rule, Class.TRANSACTIONAL)
+            for rule in sent
+        )
+        if not (lane.delivered or lane in capped or overtaken):
             yield f"{lane.host.name} starved: {lane.flow[1:]}"
-        sent = {rule: sum(arrival.at >= start for arrival in counted(world, rule, False)) for rule in rules}
-        if not any(sent[rule] + 1 >= 0.95 * pace(rule) * seconds / 60 for rule in rules):
-            yield f"no limit of {lane.flow[1:]} was 95% used: {list(sent.values())} in {seconds:.0f} s"
+        if not capped and not any(sent[rule] + 1 >= 0.95 * pace(rule) * minutes for rule in sent):
+            yield f"no limit of {lane.flow[1:]} was 95% used: {list(sent.values())} in {minutes:.1f} min"
 
 
 def _reached_a_cap(world, rule, mail_class, start, lost):

@@ -28,7 +28,7 @@ def play(seed):
     path = dice.choice([MX, MX, RELAY])
     calm = seed % 5 == 0
     world = World(
-        _rules(dice, path, scale=8 if calm else 1),
+        _rules(dice, path, scale=8 if calm else dice.choice([1, 1, 20])),
         seed=seed,
         hosts=dice.choice([1, 2, 2, 3]),
         children=dice.choice([1, 1, 2]),
@@ -66,13 +66,17 @@ def _rules(dice, path, scale):
 def _flow(dice, path):
     if not path.relay and dice.random() < 0.2:
         path = path._replace(address="192.0.2.2")
-    return flow(path, dice.choice(DOMAINS), dice.choice(TENANTS), dice.choice(list(Class)), dice.random() < 0.2)
+    return flow(
+        path, dice.choice(DOMAINS), dice.choice(TENANTS), dice.choice(list(Class)), dice.random() < 0.2
+    )
 
 
 def _storm(world, path):
     dice = world.random
     seconds = dice.uniform(10, 50)
     lanes = [dice.choice(world.hosts).send(dice.choice([1, 5, 40]), _flow(dice, path)) for _ in range(3)]
+    if dice.random() < 0.4:
+        _slow_down(world, path, seconds)
     faults = dice.randint(1, 5)
     for _ in range(faults):
         world.after(dice.choice([0.003, dice.uniform(0, 1), dice.uniform(0, seconds)]), _strike, world, path)
@@ -93,14 +97,10 @@ def _cancel(child, lanes):
 
 
 def _strike(world, path):
-    dice, statd, receiver = world.random, world.statd, world.receiver(path)
+    dice, statd = world.random, world.statd
     host = dice.choice(world.hosts)
     child = dice.choice(host.children)
     seconds = dice.choice([0.5, 3, 8, 40])
-
-    def for_a_while(subject, name, value, usual):
-        setattr(subject, name, value)
-        world.after(seconds, setattr, subject, name, usual)
 
     def restart_loop():
         for turn in range(4):
@@ -118,14 +118,29 @@ def _strike(world, path):
             lambda: host.cut_off(seconds),
             lambda: host.delay(dice.choice([0.5, 2, 7]), seconds),
             lambda: child.stream and child.do(child.stream_ended, child.stream),
-            lambda: for_a_while(statd, "commit_time", dice.choice([0.5, 4, 20]), 0.002),
-            lambda: for_a_while(receiver, "message_time", dice.choice([1, 4, 25]), 0.01),
-            lambda: for_a_while(receiver, "answer_time", dice.choice([1, 12, 45]), 0.002),
-            lambda: setattr(receiver, "stalled_until", world.now + seconds),
+            lambda: _for_a_while(world, seconds, statd, "commit_time", dice.choice([0.5, 4, 20]), 0.002),
+            lambda: _slow_down(world, path, seconds),
             lambda: _edit(world),
             lambda: _pause(world, seconds),
         ]
     )()
+
+
+def _for_a_while(world, seconds, subject, name, value, usual):
+    setattr(subject, name, value)
+    world.after(seconds, setattr, subject, name, usual)
+
+
+def _slow_down(world, path, seconds):
+    dice = world.random
+    name, value, usual = dice.choice(
+        [
+            ("message_time", dice.choice([1, 4, 25]), 0.01),
+            ("answer_time", dice.choice([1, 12, 45]), 0.002),
+            ("stalled_until", world.now + seconds, 0),
+        ]
+    )
+    _for_a_while(world, seconds, world.receiver(path), name, value, usual)
 
 
 def _edit(world):
@@ -150,11 +165,12 @@ def _pause(world, seconds):
 def _calm(world, path, faults):
     world.run(120)
     dice = world.random
-    lanes = [dice.choice(world.hosts).send(ENDLESS, _flow(dice, path), aged=True) for _ in range(3)]
+    senders = dict.fromkeys((dice.choice(world.hosts), _flow(dice, path)) for _ in range(3))
+    lanes = [host.send(ENDLESS, flow, aged=True) for host, flow in senders]
     rules = [rule for rule in world.rules[-1][1] if any(judge.applies(rule, lane.flow) for lane in lanes)]
     start = world.now
     world.run(max(100, 40 * 60 / min(map(judge.pace, rules))))
-    return judge.idle_or_starved(world, [(lane, lane.delivered) for lane in lanes], start, lost=4 * faults)
+    return judge.idle_or_starved(world, lanes, start, lost=4 * faults)
 
 
 def main(first, count):

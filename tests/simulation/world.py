@@ -83,7 +83,8 @@ class World:
         return [
             arrival.at
             for arrival in self.arrivals
-            if arrival.at >= since and all(getattr(arrival.flow, name) == value for name, value in fields.items())
+            if arrival.at >= since
+            and all(getattr(arrival.flow, name) == value for name, value in fields.items())
         ]
 
 
@@ -392,7 +393,9 @@ class Host:
         return self.lanes[-1]
 
     def complain(self, flow, kind, rest=0.0):
-        self._tell_statd(self.world.random.uniform(0.005, 0.05), lambda e: e.feedback(flow, kind, rest, self.world.now))
+        self._tell_statd(
+            self.world.random.uniform(0.005, 0.05), lambda e: e.feedback(flow, kind, rest, self.world.now)
+        )
 
     def cut_off(self, seconds):
         self.cut_until = self.world.now + seconds
@@ -417,7 +420,9 @@ class Host:
         return Child(self, f"child-{next(self._names)}")
 
     def _replace(self, child):
-        self._tell_statd(self.world.latency, lambda engine: engine.dead(self.name, child.name, self.world.now))
+        self._tell_statd(
+            self.world.latency, lambda engine: engine.dead(self.name, child.name, self.world.now)
+        )
         self.children[self.children.index(child)] = self._spawn()
         for lane in self.lanes:
             lane.feed()
