@@ -7,7 +7,7 @@ from eclusectl.demo.providers import Provider
 NETWORK = "127.0.0"
 PUBLIC_IP = "203.0.113.7"
 HOSTS = {"host-a": f"{NETWORK}.11", "host-b": f"{NETWORK}.12"}  # Receivers see both as the public IP.
-RELAY_ROUTE = "relay"
+RELAY_ROUTE = "smarthost"
 
 GMAIL = Provider(
     "Gmail",

@@ -64,7 +64,9 @@ class Practice:
         """Send until cancelled."""
         await self._prepare()
         for second in itertools.count():
-            self._installation.check()
+            for node in self._installation.nodes:
+                if not node.running:  # The visitor is welcome to kill one.
+                    await self._installation.in_parent(node.start)
             for stream in STREAMS:
                 if second % stream.every == 0:
                     with contextlib.suppress(EcluseError):  # The visitor may have revoked a key, say.

@@ -15,7 +15,7 @@ MINUTE, HOUR = 60.0, 3600.0
 BUCKET = 10.0  # Seconds of the pace that may leave at once.
 IN_HAND = 2.0  # Seconds for which a token may be held before it is used.
 SHORT_SPAN = 15.0  # Long enough that twice the pace exceeds the pace, the bucket and what is in hand.
-BUSY = 0.4  # Receivers take their time, so that the pace needs this share of the connections.
+BUSY = 0.2  # The share of its connections that the pace fills. More, and slowness could hide a fast sender.
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def _bars(trial: Trial) -> Table:
         busy = receiver.open_connections()
         table.add_row(
             provider.name,
-            ProgressBar(due, arrived, width=28, complete_style="cyan", finished_style="green"),
+            ProgressBar(due, arrived, width=24, complete_style="cyan", finished_style="green"),
             f"{arrived:>5,} of {due:>5,}",
             f"[cyan]{'●' * busy}[/][dim]{'○' * (provider.connections - busy)}[/]",
             "[yellow]hourly cap[/]" if provider.per_hour and arrived >= due else "",

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import aiohttp
 
-from ecluse.terms import STOP_WITHIN, EcluseError
+from ecluse.terms import EcluseError
 from eclusectl import certs
 from eclusectl.client import ApiError, NoAnswer
 from eclusectl.demo import cast
@@ -63,7 +63,7 @@ class Faults:
         await self._revive(node)
 
     async def stop_statd(self, node, seconds):
-        assert await asyncio.to_thread(node.stop) == 0, f"{node.name} did not stop within {STOP_WITHIN} s"
+        assert await asyncio.to_thread(node.stop) == 0, f"{node.name} did not stop cleanly"
         await self._revive(node)
 
     async def freeze_statd(self, node, seconds):
