@@ -21,7 +21,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from ecluse.config import Config, load
-from ecluse.db.connect import UNAVAILABLE
+from ecluse.db.connect import DATABASE_ERRORS, UNAVAILABLE
 from ecluse.terms import EcluseError
 
 log = logging.getLogger(__name__)
@@ -145,7 +145,8 @@ class Outage:
 
     def failed(self, error: BaseException) -> None:
         if not self.ongoing:
-            log.warning("database away", extra={"job": self._job, "error": _last_words(error)})
+            what = "database away" if isinstance(error, UNAVAILABLE) else "statement refused"
+            log.warning(what, extra={"job": self._job, "error": _last_words(error)})
         self.ongoing = True
 
     def succeeded(self) -> None:
@@ -160,7 +161,7 @@ async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str 
     while True:
         try:
             await job()
-        except UNAVAILABLE as error:
+        except DATABASE_ERRORS as error:
             outage.failed(error)
         else:
             outage.succeeded()

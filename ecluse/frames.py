@@ -1,4 +1,4 @@
-"""The link between an mta and its child: protobuf messages on a socket, each after its length."""
+"""The pipe between an mta and its child: protobuf messages on a socket, each after its length."""
 
 import asyncio
 import socket
@@ -12,7 +12,7 @@ M = TypeVar("M", bound=Message)
 PREFIX = 4
 
 
-class Link:
+class Pipe:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer

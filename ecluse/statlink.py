@@ -74,10 +74,7 @@ class StatLink:
     def __init__(self, config: Config, host: str = "") -> None:
         """`host` is what this mta's children say in their Hello, if that is more than its name."""
         self.metadata = ((SECRET_HEADER, statd_secret(config).reveal()),)
-        self._host = admin.Host(
-            name=host or config.mta.name,
-            public_ids=sorted({ip.public_id for route in config.routes.values() for ip in route.ips}),
-        )
+        self._host = admin.Host(name=host or config.mta.name, public_ids=_public_ids(config))
         self._channels = {str(server): _open(str(server), config) for server in config.mta.stat_servers}
         self._leader: Channel | None = None
 
@@ -96,6 +93,10 @@ class StatLink:
         if self._leader is None:
             self._leader = await self._find_leader()
         return self._leader
+
+    def reconfigure(self, config: Config) -> None:
+        """If the host's public ids have changed, the watch ends, so that the next one declares them."""
+        self._host = admin.Host(name=self._host.name, public_ids=_public_ids(config))
 
     def forget_leader(self) -> None:
         self._leader = None
@@ -118,11 +119,12 @@ class StatLink:
     async def watch(self) -> AsyncIterator[admin.Version]:
         """Declare this host's public ids, then yield at each change of rules and each heartbeat.
 
-        It only ends by raising NoLeader.
+        It ends when those ids change, or by raising NoLeader.
         """
-        call = _admin(await self.leader()).Watch(self._host, metadata=self.metadata)
+        declared = self._host
+        call = _admin(await self.leader()).Watch(declared, metadata=self.metadata)
         try:
-            while True:
+            while declared == self._host:
                 with self.explained():
                     async with asyncio.timeout(3 * HEARTBEAT):
                         version = await call.read()
@@ -206,6 +208,10 @@ class StatLink:
                 raise Refused(f"statd at {server} refuses this host: {error.details()}")
         reasons = "; ".join(f"{server}: {_reason(failures[server])}" for server in self._channels)
         raise NoLeader(f"no statd is leading ({reasons})")
+
+
+def _public_ids(config: Config) -> list[str]:
+    return sorted({ip.public_id for route in config.routes.values() for ip in route.ips})
 
 
 def _open(server: str, config: Config) -> Channel:

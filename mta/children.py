@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ecluse.config import Config
-from ecluse.frames import Link
+from ecluse.frames import Pipe
 from ecluse.terms import EcluseError
 from ecluse.v1.child_pb2 import News, Order, Setup
 from mta.schedule.doors import Seat
@@ -31,7 +31,7 @@ CONNECTIONS_WORTH_A_CHILD = 4
 class Child:
     name: str
     process: subprocess.Popen[bytes]
-    link: Link
+    pipe: Pipe
     assigned: dict[int, tuple[Ticket, Seat]] = field(default_factory=dict)  # By claim.
     ready: bool = False
     silent: int = 0
@@ -94,7 +94,7 @@ class Children:
     async def stop(self, within: float) -> None:
         self._stopping = True
         for child in self.alive:
-            child.link.send(Order(stop=True))
+            child.pipe.send(Order(stop=True))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._all_gone.wait(), within)
         for child in self.alive:
@@ -106,12 +106,12 @@ class Children:
     ) -> None:
         while not self._stopping:
             child = await self._spawn()
-            async for news in child.link.receive(News):
+            async for news in child.pipe.receive(News):
                 self._started.set()
                 child.silent, child.ready = 0, news.ready
                 on_news(child, news)
             child.ready = False
-            await child.link.close()
+            await child.pipe.close()
             child.process.kill()
             status = await asyncio.to_thread(child.process.wait)
             self.alive.remove(child)
@@ -124,22 +124,22 @@ class Children:
 
     async def _spawn(self) -> Child:
         ours, theirs = socket.socketpair()
-        link = await Link.over(ours)
+        pipe = await Pipe.over(ours)
         with theirs:
             # Unlike the loop's own call, Popen does not fork, which gRPC's threads would not bear.
             # A session of its own keeps a terminal's Ctrl-C for us alone: we decide when it stops.
             command = [sys.executable, "-P", "-m", "mtachild"]
             process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
-        child = Child(f"{self.run_name}-{next(self._numbers)}", process, link)
+        child = Child(f"{self.run_name}-{next(self._numbers)}", process, pipe)
         self.alive.append(child)
         self._set_up(child)
         if self._stopping:
-            link.send(Order(stop=True))
+            pipe.send(Order(stop=True))
         return child
 
     def _set_up(self, child: Child) -> None:
         setup = Setup(config=self._config.encode(), host=self._identity, child=child.name)
-        child.link.send(Order(setup=setup))
+        child.pipe.send(Order(setup=setup))
 
     async def _watch(self) -> None:
         while True:

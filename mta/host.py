@@ -6,6 +6,7 @@ into doubt, so after an outage of the database we give the others time to renew.
 
 import fcntl
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -67,11 +68,12 @@ class Host:
         self.elsewhere: dict[str, set[str]] = {}  # The public ids of the other live hosts, by route.
         self.describe_children = describe_children
         self._link = Link(config, command_timeout=5.0)
-        self._renewed_at = self._steady_since = time.monotonic()
+        self._renewed_at = -math.inf  # Also after a renewal that failed.
+        self._steady_since = 0.0
 
     @property
     def reaches_database(self) -> bool:
-        return self._steady_since <= self._renewed_at > time.monotonic() - 3 * RENEW_EVERY
+        return time.monotonic() < self._renewed_at + 3 * RENEW_EVERY
 
     async def join(self) -> None:
         self.id = await self._link.fetchval(_JOIN, self.identity, self.config.mta.name, LEASE)
@@ -85,7 +87,7 @@ class Host:
                 _RENEW, self.id, self.identity, self.config.mta.name, LEASE, routes, children
             )
         except Exception:
-            self._steady_since = time.monotonic()
+            self._renewed_at = -math.inf
             raise
         now = time.monotonic()
         if not self.reaches_database:

@@ -14,6 +14,7 @@ from ecluse.config import Config
 from ecluse.daemon import every, on_hangup
 from ecluse.db.connect import UNAVAILABLE, Pool, create_pool
 from ecluse.db.migrate import migrate
+from ecluse.mail.signing_keys import load_key
 from ecluse.statlink import StatLink
 from ecluse.terms import STOP_WITHIN
 from ecluse.v1.child_pb2 import News
@@ -46,6 +47,7 @@ LAST_WRITES = 0.5  # Of the seconds that a stop may take, those kept for returni
 
 
 async def serve(config: Config, stop: asyncio.Event) -> None:
+    _check_keys(config)
     with host.identity(config) as identity:
         await migrate(config)
         pool = await create_pool(config, 12, plan_cache_mode="force_custom_plan")
@@ -54,6 +56,12 @@ async def serve(config: Config, stop: asyncio.Event) -> None:
                 await Mta(config, identity, pool, link).serve(stop)
         finally:
             pool.terminate()
+
+
+def _check_keys(config: Config) -> None:
+    """Children load them for themselves, and could not start without."""
+    for entry in config.dkim:
+        load_key(entry.key_file)
 
 
 class Mta:
@@ -96,6 +104,7 @@ class Mta:
         on_hangup(self._reload)
         async with asyncio.TaskGroup() as group:
             dispatching = group.create_task(self._dispatcher.run(self._errands.check))
+            renewing = group.create_task(every(host.RENEW_EVERY, self._host.renew))
             jobs = [
                 group.create_task(job)
                 for job in (
@@ -106,7 +115,6 @@ class Mta:
                     self._errands.run(self._lookout),
                     self._janitor.run(),
                     every(LOOK_EVERY, self._lookout.look),
-                    every(host.RENEW_EVERY, self._host.renew),
                     every(2, self._admission.refresh),
                     webhooks.run(services),
                     notices.run(services),
@@ -118,7 +126,7 @@ class Mta:
                 log.info("accepting mail", extra={"http": services.config.mta.http})
                 await stop.wait()
                 services.intake.open = False
-                stopping = group.create_task(self._finish(dispatching))
+                stopping = group.create_task(self._finish(dispatching, renewing))
             await stopping
             for job in jobs:
                 job.cancel()
@@ -127,12 +135,13 @@ class Mta:
         await self._admission.close()
         await services.resolver.close()
 
-    async def _finish(self, dispatching: asyncio.Task[None]) -> None:
+    async def _finish(self, *loops: asyncio.Task[None]) -> None:
         """Let transactions end, then return our claims. What we cannot return, the other hosts recover."""
         deadline = asyncio.get_running_loop().time() + STOP_WITHIN
         await self._children.stop(STOP_WITHIN - 2 * LAST_WRITES)
-        dispatching.cancel()
-        await asyncio.wait([dispatching])
+        for loop in loops:
+            loop.cancel()
+        await asyncio.wait(loops)
         with contextlib.suppress(*UNAVAILABLE):
             async with asyncio.timeout_at(deadline - LAST_WRITES):
                 await self._settler.drained()
@@ -153,10 +162,12 @@ class Mta:
         self._dispatcher.nudge()
 
     def _reload(self) -> None:
-        """Take up new routes, keys and patterns. Addresses to listen on, and the database, need a restart."""
+        """Take up new routes, keys and patterns. Any other change needs a restart."""
         services = self._services
         config = services.config.reload()
+        _check_keys(config)
         classifier = Classifier(config.replies_file)
+        services.coordinator.link.reconfigure(config)
         services.keys.reconfigure(config)
         services.config = services.intake.config = self._admission.config = self._host.config = config
         services.classifier = classifier

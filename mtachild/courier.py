@@ -161,7 +161,7 @@ class Courier:
         elif delivered:
             depot.handover.succeed(job, str(reply))
         else:
-            crowded = reply.step is Step.GREETING and depot.session.has_connections(self.slot.path)
+            crowded = reply.step <= Step.GREETING and depot.session.has_connections(self.slot.path)
             depot.outbox.abandoned(job, reply, reused=self._carried > 0, crowded=crowded)
 
 

@@ -7,23 +7,16 @@ have CRLF line ends only, which lets the relaxed canonical form be made with a f
 from base64 import b64encode
 from collections.abc import Iterable
 from hashlib import sha256
-from pathlib import Path
 from typing import NamedTuple
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from ecluse.config import Dkim
 from ecluse.mail import wire
+from ecluse.mail.signing_keys import PrivateKey, load_key
 from ecluse.mail.wire import CRLF
-from ecluse.terms import EcluseError
-
-PrivateKey = RSAPrivateKey | Ed25519PrivateKey
-
-MIN_RSA_BITS = 1024  # RFC 8301 3.2.
 
 # What a reader sees or acts on, and no relay should change (RFC 6376 5.4.1, RFC 8058 4).
 _SIGNED = frozenset(
@@ -36,35 +29,6 @@ class Key(NamedTuple):
     domain: str
     selector: str
     private: PrivateKey
-
-
-def load_key(path: Path) -> PrivateKey:
-    try:
-        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
-    except OSError as error:
-        raise EcluseError(f"cannot read the DKIM key {path}: {error.strerror}") from None
-    except TypeError:
-        raise EcluseError(f"the DKIM key {path} has a passphrase: store it without one") from None
-    except (ValueError, UnsupportedAlgorithm):
-        raise EcluseError(f"the DKIM key {path} is not a private key in PEM form") from None
-    if not isinstance(key, PrivateKey):
-        raise EcluseError(f"the DKIM key {path} is neither RSA nor Ed25519")
-    if isinstance(key, RSAPrivateKey) and key.key_size < MIN_RSA_BITS:
-        raise EcluseError(f"the DKIM key {path} has {key.key_size} bits; receivers need {MIN_RSA_BITS}")
-    return key
-
-
-def record_name(domain: str, selector: str) -> str:
-    return f"{selector}._domainkey.{domain}"
-
-
-def record(key: PrivateKey) -> str:
-    """The text of the TXT record that publishes this key."""
-    if isinstance(key, Ed25519PrivateKey):
-        return f"v=DKIM1; k=ed25519; p={b64encode(key.public_key().public_bytes_raw()).decode()}"
-    form = serialization.PublicFormat.SubjectPublicKeyInfo
-    public = key.public_key().public_bytes(serialization.Encoding.DER, form)
-    return f"v=DKIM1; k=rsa; p={b64encode(public).decode()}"
 
 
 class Keyring:

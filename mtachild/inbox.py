@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from ecluse.batch import Batcher
@@ -15,6 +15,7 @@ from ecluse.v1.child_pb2 import Assignment
 from mtachild.jobs import Job, Parcel
 
 SMALL = 32 * 1024  # Larger bodies are not loaded ahead: a window of them could fill the memory.
+LARGE_AT_ONCE = 10  # So that even the largest load well within a statement's timeout.
 ANY_SIZE = 2**31 - 1
 
 
@@ -63,13 +64,16 @@ class Inbox:
             self._on_jobs(jobs, share)
 
     async def _load_large(self, wanted: list[tuple[Parcel, asyncio.Event]]) -> None:
-        await self._load(self._links[1], {parcel for parcel, _ in wanted if parcel.body is None}, ANY_SIZE)
-        for _, loaded in wanted:
-            loaded.set()
+        for start in range(0, len(wanted), LARGE_AT_ONCE):
+            some = wanted[start : start + LARGE_AT_ONCE]
+            await self._load(self._links[1], [parcel for parcel, _ in some if parcel.body is None], ANY_SIZE)
+            for _, loaded in some:
+                loaded.set()
 
-    async def _load(self, link: Link, parcels: Collection[Parcel], most_bytes: int) -> None:
+    async def _load(self, link: Link, parcels: list[Parcel], most_bytes: int) -> None:
         if parcels:
-            by_id = {parcel.id: parcel for parcel in parcels}
-            rows = await insist(lambda: link.fetch(SQL["load"], list(by_id), most_bytes), self._outage)
-            for id_, sender, body in rows:
-                by_id[id_].sender, by_id[id_].body = sender, body
+            ids = list({parcel.id for parcel in parcels})
+            rows = await insist(lambda: link.fetch(SQL["load"], ids, most_bytes), self._outage)
+            stored = {id_: (sender, body) for id_, sender, body in rows}
+            for parcel in parcels:
+                parcel.sender, parcel.body = stored.get(parcel.id, ("", None))

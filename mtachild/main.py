@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 from ecluse.config import Config
 from ecluse.daemon import die_with_parent, every
-from ecluse.frames import Link
+from ecluse.frames import Pipe
 from ecluse.statlink import StatLink
 from ecluse.terms import STOP_WITHIN, EcluseError
 from ecluse.v1.child_pb2 import Order, Setup
@@ -30,18 +30,18 @@ LAST_WORDS = 0.4
 
 async def serve(stop: asyncio.Event) -> None:
     die_with_parent()
-    link = await Link.over(socket.socket(fileno=0))
-    orders = link.receive(Order)
+    pipe = await Pipe.over(socket.socket(fileno=0))
+    orders = pipe.receive(Order)
     if first := await anext(orders, None):
         config = Config.decode(first.setup.config)
         async with StatLink(config, first.setup.host) as statd:
-            await Child(config, first.setup, link).serve(orders, statd, stop)
-    await link.close()
+            await Child(config, first.setup, pipe).serve(orders, statd, stop)
+    await pipe.close()
 
 
 class Child:
-    def __init__(self, config: Config, setup: Setup, link: Link) -> None:
-        outbox = Outbox(link)
+    def __init__(self, config: Config, setup: Setup, pipe: Pipe) -> None:
+        outbox = Outbox(pipe)
         session = Session(setup, config.mta.report_every, outbox, self._open, self._drop_unleased)
         inbox = Inbox(config, session.add)
         self._depot = Depot(

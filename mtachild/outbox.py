@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from ecluse.frames import Link
+from ecluse.frames import Pipe
 from ecluse.messages import path_message
 from ecluse.terms import Path, Reply
 from ecluse.v1.child_pb2 import News
@@ -12,8 +12,8 @@ from mtachild.jobs import Job
 
 
 class Outbox:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
         self._ready = False
         self._pending: News | None = None
 
@@ -38,7 +38,7 @@ class Outbox:
     def flush(self) -> None:
         if self._pending is not None:
             self._pending.ready = self._ready
-            self._link.send(self._pending)
+            self._pipe.send(self._pending)
             self._pending = None
 
     def _news(self) -> News:

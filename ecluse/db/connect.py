@@ -39,6 +39,7 @@ _SETTINGS = {
     "tcp_keepalives_idle": "15",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
+    "idle_in_transaction_session_timeout": "20s",  # A frozen process still answers keepalives.
 }
 _POSTGRES_EPOCH = 946_684_800_000_000  # 2000-01-01, in microseconds.
 _INFINITIES = {2**63 - 1: math.inf, -(2**63): -math.inf}
@@ -57,10 +58,14 @@ UNAVAILABLE = (
     asyncpg.OperatorInterventionError,  # Shutting down, starting up, or the statement was cancelled.
     asyncpg.InsufficientResourcesError,  # A full disk, or too many connections.
     asyncpg.ReadOnlySQLTransactionError,  # A failover left us on a standby.
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.LockNotAvailableError,
     asyncpg.TransactionRollbackError,  # A deadlock.
     asyncpg.InterfaceError,  # The connection is closed.
     asyncpg.InternalClientError,  # The server said goodbye to an idle connection.
 )
+# A daemon outlives these too: what the server refuses today, an operator can mend without a restart.
+DATABASE_ERRORS: tuple[type[Exception], ...] = (*UNAVAILABLE, asyncpg.PostgresError)
 
 
 def resolve_dsn(config: Config) -> str:
@@ -101,7 +106,7 @@ async def connect(
         )
     except ValueError:  # Its text may quote the password.
         raise EcluseError("database is not a valid URL; percent-encode its password's @ : / ? #") from None
-    except (*UNAVAILABLE, asyncpg.PostgresError) as error:
+    except DATABASE_ERRORS as error:
         raise DatabaseUnavailable(f"cannot connect to {_described(config)}: {_reason(error)}") from None
     await connection.set_type_codec(
         "timestamptz", schema="pg_catalog", format="tuple", encoder=_encode_time, decoder=_decode_time

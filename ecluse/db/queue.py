@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-import asyncpg
-
 from ecluse.config import Config
 from ecluse.daemon import Outage
-from ecluse.db.connect import UNAVAILABLE, Link, load_queries
+from ecluse.db.connect import DATABASE_ERRORS, Link, load_queries
 
 T = TypeVar("T")
 
@@ -40,7 +38,7 @@ async def insist(write: Callable[[], Awaitable[T]], outage: Outage) -> T:
     while True:
         try:
             result = await write()
-        except (*UNAVAILABLE, asyncpg.PostgresError) as error:
+        except DATABASE_ERRORS as error:
             outage.failed(error)
             await asyncio.sleep(RETRY_AFTER)
         else:

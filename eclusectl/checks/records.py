@@ -15,12 +15,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from ecluse.config import Config, Dkim, SourceIp
+from ecluse.mail.signing_keys import PrivateKey, load_key, record, record_name
 from ecluse.terms import EcluseError
 from eclusectl.checks import spf
 from eclusectl.checks.finding import Check, Finding
 from eclusectl.checks.lookups import Ip, confirmed, reverse_names, texts
 from mta.routing.dnsclient import DnsClient, DnsFailure
-from mtachild.dkim import PrivateKey, load_key, record, record_name
 
 
 class Sender(NamedTuple):

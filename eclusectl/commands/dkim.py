@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from ecluse.config import make_data_dir
 from ecluse.mail.address import ascii_domain, show
+from ecluse.mail.signing_keys import PrivateKey, record, record_name
 from ecluse.terms import EcluseError
 from eclusectl.cli import current_config, json_option
 from eclusectl.output import print_json, say
-from mtachild.dkim import PrivateKey, record, record_name
 
 _TXT_STRING = 255  # The most that one string of a TXT record holds (RFC 1035 3.3).
 

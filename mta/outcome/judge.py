@@ -29,7 +29,7 @@ class Judge:
         for claim in news.delivered:
             ticket, seat = child.assigned.pop(claim)
             planner.release(ticket.lane, seat, now, tried=True)
-            planner.traffic.rests.succeed(seat.path)
+            planner.traffic.works(seat.path, now)
         for abandoned in news.abandoned:
             ticket, seat = child.assigned.pop(abandoned.claim)
             self._judge(ticket, seat, abandoned, now)
@@ -61,10 +61,7 @@ class Judge:
             self._coordinator.feedback(ticket.lane.key.flow(path), outcome.feedback, judgement.rest)
         if outcome.feedback in (Feedback.THROTTLED, Feedback.TOO_MANY_CONNECTIONS):
             seat.window.gate.throttled_at = now
-        # Servers end connections that have served for a while. That says nothing against the path.
-        if outcome.fate is Fate.SESSION_FAILED and not abandoned.reused:
-            blocked = judgement.cause is Cause.REPUTATION
-            reason = Verdict.BLOCKED_BY_PROVIDER if blocked else Verdict.SERVER_ERROR
+        if reason := _reason_to_rest(outcome, judgement.cause, abandoned):
             self._planner.traffic.rest(path, reason, f"{path.mx}: {reply}", now)
         refusal = results.Refusal(path, reply, judgement.cause, outcome.fate, judgement.suppresses)
         retries = self._services.config.mta.retries
@@ -80,3 +77,13 @@ def _in_context(outcome: Outcome, abandoned: Abandoned) -> Outcome:
             Fate.SESSION_FAILED
         )  # "Too many messages" at the first: a new connection is no remedy.
     return outcome
+
+
+def _reason_to_rest(outcome: Outcome, cause: Cause, abandoned: Abandoned) -> Verdict | None:
+    if abandoned.reused or abandoned.crowded:  # The path has just shown that it works.
+        return None
+    if outcome.fate is Fate.SESSION_FAILED:
+        return Verdict.BLOCKED_BY_PROVIDER if cause is Cause.REPUTATION else Verdict.SERVER_ERROR
+    # A refused dial spends no token, so no pace would space out the next.
+    turned_away = outcome.fate is Fate.THROTTLED and abandoned.step < Step.MAIL
+    return Verdict.SLOWED_BY_PROVIDER if turned_away else None

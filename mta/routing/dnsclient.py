@@ -38,6 +38,7 @@ _ONE_RECURSIVE_QUESTION = struct.pack("!5H", dns.flags.RD, 1, 0, 0, 0)
 _TRUNCATED = int(dns.flags.TC)
 _CONCLUSIVE = int(dns.flags.AA | dns.flags.RA)
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+UNANSWERED = "the name server does not answer"  # How a failure ends when no server spoke at all.
 
 
 class DnsFailure(Exception):
@@ -85,7 +86,7 @@ class DnsClient:
                     continue
                 self._servers.sort(key=server.__ne__)  # Whoever answers is asked first next time.
                 return answer
-        raise DnsFailure(next(iter(failures.values()), "timed out"))
+        raise DnsFailure(next(iter(failures.values()), UNANSWERED))
 
     async def _ask_server(self, server: Endpoint, name: str, kind: RdataType, timeout: float) -> Answer:
         labels = b"".join([bytes([len(label)]) + label for label in name.encode().split(b".")])
@@ -210,7 +211,7 @@ class _Channel:
     def _fail(self, error: OSError) -> None:
         for _, response in self._waiting.values():
             if not response.done():
-                response.set_exception(DnsFailure(f"cannot reach the name server: {error.strerror}"))
+                response.set_exception(DnsFailure(f"{error.strerror}: {UNANSWERED}"))
 
     def _forget(self, identifier: bytes) -> None:
         del self._waiting[identifier]

@@ -44,8 +44,9 @@ class Rests:
     def impose(self, what: Hashable, wait: Wait) -> None:
         self._errors[what] = _Errors(0, wait)
 
-    def succeed(self, what: Hashable) -> None:
-        self._errors.pop(what, None)
+    def succeed(self, what: Hashable) -> bool:
+        """Return whether there were errors to forgive."""
+        return self._errors.pop(what, None) is not None
 
     def resting(self, what: Hashable, now: float) -> Wait | None:
         known = self._errors.get(what)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from ecluse.config import Config
 from ecluse.daemon import Outage
-from ecluse.db.connect import UNAVAILABLE
+from ecluse.db.connect import DATABASE_ERRORS
 from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link
 from ecluse.messages import flow_message
 from ecluse.terms import Cause, Path, Reply, State, Step
@@ -31,6 +31,7 @@ from mta.schedule.tickets import Ticket
 log = logging.getLogger(__name__)
 
 RECOVER_EVERY = 2.0
+MOST_UNSTORED = 20_000  # Results. With more of them waiting for the database, claiming stops.
 PATIENCE = 60.0  # Seconds that a child may keep mail unstarted. It is then judged again, at its next claim.
 
 _Claimed = tuple[Ticket, str | None]  # With the reason why its address is suppressed, if it is.
@@ -62,7 +63,7 @@ class Dispatcher:
             self._nudged.clear()
             try:
                 await self._round(after_planning)
-            except UNAVAILABLE as error:
+            except DATABASE_ERRORS as error:
                 outage.failed(error)
                 await asyncio.sleep(RETRY_AFTER)
             else:
@@ -82,7 +83,7 @@ class Dispatcher:
             log.warning("claims recovered", extra={"requeued": requeued, "interrupted": interrupted})
 
     async def _pause(self) -> None:
-        next_round = self._planner.next_round() if self._children.ready else math.inf
+        next_round = self._planner.next_round() if self._may_claim else math.inf
         delay = min(max(0.0, next_round - time.time()), RECOVER_EVERY)
         alarm = asyncio.get_running_loop().call_later(delay, self.nudge)
         await self._nudged.wait()
@@ -93,32 +94,44 @@ class Dispatcher:
             await self.recover()
             self._recover_at = time.monotonic() + RECOVER_EVERY
         now = time.time()
-        claims = self._planner.plan(now) if self._children.ready else []
+        claims = self._planner.plan(now) if self._may_claim else []
         after_planning()
         if not claims:
             return
-        found: dict[int, list[_Claimed]] = {}
-        later: dict[int, float] | None = None
+        found: dict[int, list[_Claimed]] = {claim.lane.id: [] for claim in claims}
+        resume_at: dict[int, Cursor | None] = {claim.lane.id: claim.cursor for claim in claims}  # If we fail.
         try:
-            found = await self._claim(claims, now)
+            await self._claim(claims, found, now)
             self._assign(claims, found)
-            short = [claim.lane.id for claim in claims if len(found[claim.lane.id]) < len(claim.places)]
-            later = dict(map(tuple, await self._link.fetch(SQL["next_due"], short, now))) if short else {}
+            resume_at = await self._next_mail(claims, found, now)
         finally:
             for claim in claims:
-                own = found.get(claim.lane.id, [])
-                resume_at = claim.cursor if later is None else _resume_at(claim, own, later)
-                self._planner.claimed(claim, len(own), resume_at, time.time())
+                self._planner.claimed(claim, len(found[claim.lane.id]), resume_at[claim.lane.id], time.time())
 
-    async def _claim(self, claims: list[Claim], now: float) -> dict[int, list[_Claimed]]:
+    @property
+    def _may_claim(self) -> bool:
+        return bool(self._children.ready) and len(self._settler.unstored) < MOST_UNSTORED
+
+    async def _next_mail(
+        self, claims: list[Claim], found: dict[int, list[_Claimed]], now: float
+    ) -> dict[int, Cursor | None]:
+        """Where each lane resumes: after its last row if its claim was full, else at its next due time."""
+        resume_at: dict[int, Cursor | None] = {}
+        for lane, _, places in claims:
+            last = found[lane.id][-1][0] if len(found[lane.id]) == len(places) else None
+            resume_at[lane.id] = (last.due_at, last.id + 1) if last else None
+        if short := [lane_id for lane_id, cursor in resume_at.items() if cursor is None]:
+            for lane_id, due_at in await self._link.fetch(SQL["next_due"], short, now):
+                resume_at[lane_id] = due_at, 0
+        return resume_at
+
+    async def _claim(self, claims: list[Claim], found: dict[int, list[_Claimed]], now: float) -> None:
         lanes = {claim.lane.id: claim.lane for claim in claims}
         asks = columns(((claim.lane.id, *claim.cursor, len(claim.places)) for claim in claims), 4)
-        found: dict[int, list[_Claimed]] = {lane_id: [] for lane_id in lanes}
         for id_, claim, lane_id, *rest, suppressed in await self._link.fetch(
             SQL["claim"], *asks, now, self._host.id
         ):
             found[lane_id].append((Ticket(id_, claim, lanes[lane_id], *rest), suppressed))
-        return found
 
     def _assign(self, claims: list[Claim], found: dict[int, list[_Claimed]]) -> None:
         now = time.time()
@@ -173,10 +186,3 @@ def _order(orders: _Orders, serving: Sequence[Child], ticket: Ticket, seat: Seat
         patience=min(PATIENCE, ticket.expires_at - now),
         aged=ticket.due_at < now - AGED_AFTER,
     )
-
-
-def _resume_at(claim: Claim, found: list[_Claimed], later: dict[int, float]) -> Cursor | None:
-    if len(found) == len(claim.places):
-        last, _ = found[-1]
-        return last.due_at, last.id + 1
-    return (later[claim.lane.id], 0) if claim.lane.id in later else None

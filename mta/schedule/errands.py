@@ -64,7 +64,7 @@ class Errands:
                 self._lookups_wanted.clear()
                 while self._planner.unresolved:
                     await places.acquire()
-                    lookups.create_task(self._look_up(self._planner.unresolved.pop(time.time()), places))
+                    lookups.create_task(self._look_up(self._planner.unresolved.pop(), places))
 
     async def _look_up(self, lane: Lane, places: asyncio.Semaphore) -> None:
         loop = asyncio.get_running_loop()

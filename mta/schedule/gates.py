@@ -3,6 +3,10 @@
 Claimed mail waits in a child for a slot and a token. Too little of it leaves connections idle; too
 much is mail that no other host can send and that nothing more urgent can pass. So a window holds
 enough for the connections, plus what they finished in the last half second.
+
+Each rank of mail has its own window, so none waits for room behind another: the child and statd decide
+which goes first. Within a window each lane has a share that no other can take, since a lane whose
+domain is slowly paced would otherwise fill it for all.
 """
 
 import itertools
@@ -11,11 +15,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ecluse.terms import Class
-from mta.schedule.lanes import Lane, Line
+from mta.schedule.lanes import Lane, Line, Rank
 
 MEMORY = 0.5  # Seconds of finished deliveries that widen a window.
 MOST_AHEAD = 2000
+LANES_AT_ONCE = 32  # Even in the smallest window.
+WORTH_A_CLAIM = 0.25  # Of a window, or of a lane's share: claims are few and large.
 SATURATED_AFTER = 5.0  # Seconds at a limit, after which mail overflows to the route's other IPs.
 LIMITED_FOR = 2.5  # Children say every second where they wait on a limit.
 SLOWED_FOR = 900.0
@@ -31,13 +36,12 @@ class Gate:
     limited_since: float = -math.inf
     limited_at: float = -math.inf
     throttled_at: float = -math.inf
-    windows: dict[Class, "Window"] = field(default_factory=dict)
+    windows: dict[Rank, "Window"] = field(default_factory=dict)
 
-    def window(self, mail_class: Class) -> "Window":
-        """Each class has its own, so that urgent mail never waits for room behind a campaign."""
-        if mail_class not in self.windows:
-            self.windows[mail_class] = Window(self)
-        return self.windows[mail_class]
+    def window(self, rank: Rank) -> "Window":
+        if rank not in self.windows:
+            self.windows[rank] = Window(self)
+        return self.windows[rank]
 
     def note_limited(self, now: float) -> None:
         if now - self.limited_at > LIMITED_FOR:
@@ -53,7 +57,7 @@ class Gate:
         return now - self.throttled_at < SLOWED_FOR
 
     def is_forgettable(self, now: float) -> bool:
-        in_use = any(window.in_flight or window.line for window in self.windows.values())
+        in_use = any(window.tenants or window.line for window in self.windows.values())
         return not in_use and not self.is_slowed(now)
 
 
@@ -62,40 +66,45 @@ class Window:
     gate: Gate
     line: Line = field(default_factory=Line)
     tenants: dict[str, Counter[Lane]] = field(default_factory=dict)  # Deliveries in flight, by lane.
-    in_flight: int = 0
+    _lanes: int = 0
     _finished: float = 0.0
     _finished_at: float = 0.0
 
     def size(self, now: float) -> int:
         return 2 * self.gate.connections + 2 + min(int(self._recent(now)), MOST_AHEAD)
 
-    def is_open(self, now: float) -> bool:
-        """It reopens when a quarter is free, so that claims are few and large."""
-        size = self.size(now)
-        return size - self.in_flight >= size // 4
+    def has_place(self, now: float, spare: float = 0.0) -> bool:
+        """For one more lane, with that part of the places to spare."""
+        return self._lanes < max(self.size(now), LANES_AT_ONCE) * (1 - spare)
+
+    def admits(self, lane: Lane, now: float) -> bool:
+        """Whether a lane may claim without standing in line."""
+        return not self.line and (lane in self.tenants.get(lane.key.tenant, ()) or self.has_place(now))
 
     def room(self, lane: Lane, now: float) -> int:
-        """What a lane may add: its part of its tenant's part, or a slow one would fill the window for all."""
-        size, tenant = self.size(now), lane.key.tenant
-        own = self.tenants.get(tenant, _NOTHING)
+        """What is free of the lane's part of its tenant's part. Nothing, until that is worth a claim."""
+        own = self.tenants.get(lane.key.tenant, _NOTHING)
         lined_tenants, lined_lanes = self.line.rivals(lane)
         tenants = max(len(self.tenants) + (not own), lined_tenants)
         lanes = max(len(own) + (lane not in own), lined_lanes)
-        return max(0, min(size - self.in_flight, math.ceil(size / tenants / lanes) - own[lane]))
+        share = math.ceil(max(self.size(now), self._lanes) / tenants / lanes)
+        room = share - own[lane]
+        return room if room >= share * WORTH_A_CLAIM else 0
 
     def lanes(self) -> Iterator[Lane]:
         return itertools.chain(*self.tenants.values(), self.line)
 
     def enter(self, lane: Lane, count: int) -> None:
-        self.in_flight += count
-        self.tenants.setdefault(lane.key.tenant, Counter())[lane] += count
+        own = self.tenants.setdefault(lane.key.tenant, Counter())
+        self._lanes += lane not in own
+        own[lane] += count
 
     def leave(self, lane: Lane, now: float, *, tried: bool) -> None:
-        self.in_flight -= 1
         own = self.tenants[lane.key.tenant]
         own[lane] -= 1
         if not own[lane]:
             own.pop(lane)
+            self._lanes -= 1
             if not own:
                 del self.tenants[lane.key.tenant]
         if tried:

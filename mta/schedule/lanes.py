@@ -5,6 +5,7 @@ respect held its lane: a limit, a pause or a resting MX. A broken relay, a missi
 slowness are faults, so they hold nothing, and mail behind them becomes overdue.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
     from mta.routing.resolver import Exchangers
 
 OVERDUE_AFTER = 900.0
-AGED_AFTER = 900.0  # Mail due for this long gets every tenth claim and grant, whatever its rank.
-AGED_SHARE = 10
+AGED_AFTER = 900.0  # Mail due for this long gets every tenth grant, whatever its rank.
 
+Rank = tuple[Class, bool]  # Class first, then never-tried before retries.
 Cursor = tuple[float, int]  # A place in a lane: due time, then id.
 
 
@@ -62,8 +63,10 @@ class Phase(Enum):
 class Lane:
     id: int
     key: LaneKey
+    rank: Rank = field(init=False)
     cursor: Cursor | None = None  # Nothing waits before this. None: nothing is known to wait.
     phase: Phase = Phase.ASLEEP
+    alarm_at: float = math.inf
     lines: list["Line"] = field(default_factory=list)
     in_flight: int = 0
     appetite: int = 2  # The size of its next claim: most lanes hold a single delivery.
@@ -72,8 +75,8 @@ class Lane:
     chosen: str | None = None  # The source that was drawn for its next delivery.
     wait: Wait | None = None  # The last one recorded in the database.
 
-    def is_aged(self, now: float) -> bool:
-        return self.cursor is not None and self.cursor[0] < now - AGED_AFTER
+    def __post_init__(self) -> None:
+        self.rank = self.key.mail_class, self.key.retry
 
     def leave_lines(self) -> None:
         for line in self.lines:
@@ -82,14 +85,13 @@ class Lane:
 
 
 class Line:
-    """Lanes that wait for the same thing: by class, never-tried first, then tenants and lanes in turn."""
+    """Lanes that wait for the same thing: by rank, then tenants in turn, then each tenant's lanes in turn."""
 
-    __slots__ = ("_ranks", "_served", "_size")
+    __slots__ = ("_ranks", "_size")
 
     def __init__(self) -> None:
-        self._ranks: dict[tuple[Class, bool], OrderedDict[str, OrderedDict[Lane, None]]] = {}
+        self._ranks: dict[Rank, OrderedDict[str, OrderedDict[Lane, None]]] = {}
         self._size = 0
-        self._served = 0
 
     def __len__(self) -> int:
         return self._size
@@ -99,41 +101,32 @@ class Line:
 
     def add(self, lane: Lane) -> None:
         if self not in lane.lines:
-            key = lane.key
-            tenants = self._ranks.setdefault((key.mail_class, key.retry), OrderedDict())
-            tenants.setdefault(key.tenant, OrderedDict())[lane] = None
+            tenants = self._ranks.setdefault(lane.rank, OrderedDict())
+            tenants.setdefault(lane.key.tenant, OrderedDict())[lane] = None
             lane.lines.append(self)
             self._size += 1
 
     def rivals(self, lane: Lane) -> tuple[int, int]:
         """If the lane joined: the number of tenants of its rank, and of its own tenant's lanes."""
-        tenants = self._ranks.get((lane.key.mail_class, lane.key.retry)) or OrderedDict()
+        tenants = self._ranks.get(lane.rank) or OrderedDict()
         own = tenants.get(lane.key.tenant, ())
         return len(tenants) + (not own), len(own) + 1
 
     def discard(self, lane: Lane) -> None:
         """For `Lane.leave_lines`, which keeps the other half of the record."""
-        key = lane.key
-        rank = key.mail_class, key.retry
-        tenants = self._ranks[rank]
-        del tenants[key.tenant][lane]
+        tenants, tenant = self._ranks[lane.rank], lane.key.tenant
+        del tenants[tenant][lane]
         self._size -= 1
-        if not tenants[key.tenant]:
-            del tenants[key.tenant]
+        if not tenants[tenant]:
+            del tenants[tenant]
             if not tenants:
-                del self._ranks[rank]
+                del self._ranks[lane.rank]
 
-    def pop(self, now: float) -> Lane:
+    def pop(self) -> Lane:
         """Take the lane whose turn it is out of this line, and of any other that it stands in."""
-        first, *lower = sorted(self._ranks)
-        lane = self._head(first)
-        self._served += 1
-        if lower and self._served % AGED_SHARE == 0:
-            aged = [head for head in map(self._head, lower) if head.is_aged(now)]
-            lane = min(aged, key=lambda head: head.cursor or (now, 0), default=lane)
-        self._ranks[lane.key.mail_class, lane.key.retry].move_to_end(lane.key.tenant)
+        tenants = self._ranks[min(self._ranks)]
+        tenant, lanes = next(iter(tenants.items()))
+        tenants.move_to_end(tenant)
+        lane = next(iter(lanes))
         lane.leave_lines()
         return lane
-
-    def _head(self, rank: tuple[Class, bool]) -> Lane:
-        return next(iter(next(iter(self._ranks[rank].values()))))

@@ -45,10 +45,14 @@ class Parking:
         barrier = self.barriers.get(key)
         return barrier if barrier and barrier.lifts_at > now else None
 
-    def lift_all(self, now: float) -> None:
-        for barrier in self.barriers.values():
+    def lift(self, key: Hashable, now: float) -> None:
+        if barrier := self.barriers.get(key):
             barrier.lifts_at = now
             self._next_wave(barrier, now)
+
+    def lift_all(self, now: float) -> None:
+        for key in self.barriers:
+            self.lift(key, now)
 
     def release(self, now: float) -> Iterator[Lane]:
         while self._timers and self._timers[0][0] <= now:
@@ -56,7 +60,7 @@ class Parking:
             if at != barrier.next_wave_at:
                 continue
             for _ in range(min(barrier.wave, len(barrier.line))):
-                yield barrier.line.pop(now)
+                yield barrier.line.pop()
             if barrier.line:
                 barrier.wave *= 4
                 self._next_wave(barrier, now + BETWEEN_WAVES)

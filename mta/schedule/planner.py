@@ -17,16 +17,19 @@ from typing import NamedTuple
 
 from ecluse.terms import Class, Path, Reply, Verdict
 from ecluse.v1.terms_pb2 import Terms
+from mta.routing.dnsclient import UNANSWERED
 from mta.routing.resolver import Exchangers
 from mta.schedule.doors import Door, Seat, SetAside, share_out
-from mta.schedule.gates import Window
+from mta.schedule.gates import WORTH_A_CLAIM, Window
 from mta.schedule.lanes import Cursor, Lane, LaneKey, Line, Phase, Wait
 from mta.schedule.traffic import NotHere, Traffic, UnknownPaths
 
-ROUND = 500  # Deliveries of one class in a claim. Urgent mail may have to wait for one.
-MOST_IN_FLIGHT = 10_000  # Of one class.
+ROUND = 500  # Deliveries of one rank in a claim. Urgent mail may have to wait for one.
+MOST_IN_FLIGHT = 10_000  # Of one rank.
 SWEEP_EVERY = 120.0
+LONGEST_SLEEP = 3600.0
 TRUST_LOOKUP = 60.0  # Seconds before a lane asks the resolver again.
+TRUST_IN_LINE = 600.0  # Longer if it stood in line, or a new lookup would cost it its turn.
 
 Place = Seat | SetAside | Reply  # Where a claimed delivery goes. A reply is a final word from DNS.
 
@@ -38,8 +41,8 @@ class Claim(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Rank:
-    """The lanes of one class that may be able to move."""
+class _Candidates:
+    """The lanes of one rank that may be able to move."""
 
     ready: Line = field(default_factory=Line)
     opened: OrderedDict[Window, None] = field(default_factory=OrderedDict)
@@ -55,11 +58,11 @@ class _Rank:
         self.looks += 1
         while self.opened and (self.looks % 2 or not self.ready):
             window = next(iter(self.opened))
-            if window.line and window.in_flight < window.size(now):
+            if window.line and window.has_place(now):
                 self.opened.move_to_end(window)
-                return window.line.pop(now), window
+                return window.line.pop(), window
             del self.opened[window]
-        return (self.ready.pop(now), None) if self.ready else None
+        return (self.ready.pop(), None) if self.ready else None
 
 
 class Planner:
@@ -73,7 +76,7 @@ class Planner:
         self.notes: dict[int, Wait] = {}  # It records these in the lanes' rows.
         self._cached = cached
         self._rng = rng
-        self._ranks = [_Rank() for _ in Class]
+        self._ranks = {(each, retry): _Candidates() for each in Class for retry in (False, True)}
         self._unlearned = Line()
         self._alarms: list[tuple[float, int]] = []  # When a lane that is asleep will be due.
 
@@ -109,11 +112,11 @@ class Planner:
         self._schedule(lane, now)
 
     def release(self, lane: Lane, seat: Seat, now: float, *, tried: bool) -> None:
-        rank, window = self._ranks[lane.key.mail_class], seat.window
+        rank, window = self._ranks[lane.rank], seat.window
         rank.in_flight -= 1
         lane.in_flight -= 1
         window.leave(lane, now, tried=tried)
-        if window.line and window not in rank.opened and window.is_open(now):
+        if window.line and window not in rank.opened and window.has_place(now, spare=WORTH_A_CLAIM):
             rank.opened[window] = None
         if lane.phase is Phase.SATED:
             self._make_ready(lane)
@@ -143,7 +146,7 @@ class Planner:
         for barrier in self.traffic.parking.barriers.values():
             for lane in list(barrier.line):
                 self._note(lane, barrier.wait)
-                if barrier.key == lane.key.domain:
+                if barrier.key == _lookup_of(lane):
                     self._forget(lane, now)
         self.traffic.forget(now)
 
@@ -151,13 +154,15 @@ class Planner:
 
     def plan(self, now: float) -> list[Claim]:
         while self._alarms and self._alarms[0][0] <= now:
-            lane = self.lanes.get(heapq.heappop(self._alarms)[1])
-            if lane and lane.phase is Phase.ASLEEP and lane.cursor and lane.cursor[0] <= now:
-                self._make_ready(lane)
+            at, lane_id = heapq.heappop(self._alarms)
+            if (lane := self.lanes.get(lane_id)) and lane.alarm_at == at:
+                lane.alarm_at = math.inf
+                if lane.phase is Phase.ASLEEP:
+                    self._schedule(lane, now)
         for lane in self.traffic.parking.release(now):
             self._make_ready(lane)
         claims = []
-        for rank in self._ranks:
+        for rank in self._ranks.values():
             left = ROUND
             while left > 0 and rank.has_work and (turn := rank.next(now)):
                 lane, called_by = turn
@@ -170,7 +175,7 @@ class Planner:
 
     def next_round(self) -> float:
         """When `plan` will have something to do, if no event comes first."""
-        if any(rank.has_work for rank in self._ranks):
+        if any(rank.has_work for rank in self._ranks.values()):
             return -math.inf
         return min(self._alarms[0][0] if self._alarms else math.inf, self.traffic.parking.next_release())
 
@@ -178,7 +183,7 @@ class Planner:
         """Where the lane's next deliveries can go. If nowhere, the lane is left waiting for the cause."""
         route = self.traffic.routes.get(lane.key.route)
         if route and not route.relay:
-            if not self._resolve(lane, now):
+            if not self._resolve(lane, TRUST_IN_LINE if called_by else TRUST_LOOKUP, now):
                 self.unresolved.add(lane)
                 return ()
             if lane.exchangers and (failure := lane.exchangers.failure):
@@ -199,8 +204,8 @@ class Planner:
             self._line_up(lane, doors, now)
         return places
 
-    def _resolve(self, lane: Lane, now: float) -> bool:
-        if now - lane.resolved_at > TRUST_LOOKUP or not lane.exchangers:
+    def _resolve(self, lane: Lane, trust: float, now: float) -> bool:
+        if now - lane.resolved_at > trust or not lane.exchangers:
             lane.exchangers, lane.resolved_at = self._cached(lane.key.domain), now
         return lane.exchangers is not None
 
@@ -208,9 +213,10 @@ class Planner:
         lane.exchangers = None
         if failure.code >= 500:
             return [failure] * most
-        domain = lane.key.domain
-        wait = self.traffic.rests.fail(domain, Verdict.SERVER_ERROR, str(failure), now)
-        self.traffic.parking.close(domain, wait, now).line.add(lane)
+        wait = self.traffic.rests.fail(_lookup_of(lane), Verdict.SERVER_ERROR, str(failure), now)
+        # A domain's broken DNS is like an MX that is down. If ours does not answer, the fault is ours.
+        wait = wait._replace(holds=not failure.text.endswith(UNANSWERED))
+        self.traffic.parking.close(_lookup_of(lane), wait, now).line.add(lane)
         self._note_wait(lane, wait)
         return ()
 
@@ -218,8 +224,8 @@ class Planner:
         for door in doors:
             for window in door.full:
                 window.line.add(lane)
-                if window.is_open(now):
-                    self._ranks[lane.key.mail_class].opened[window] = None
+                if window.has_place(now, spare=WORTH_A_CLAIM):
+                    self._ranks[lane.rank].opened[window] = None
         barriers = [barrier for door in doors for barrier in door.barriers]
         if any(door.sated for door in doors):
             lane.phase = Phase.SATED
@@ -242,7 +248,7 @@ class Planner:
         for window, count in Counter(place.window for place in places if isinstance(place, Seat)).items():
             window.enter(lane, count)
             lane.in_flight += count
-            self._ranks[lane.key.mail_class].in_flight += count
+            self._ranks[lane.rank].in_flight += count
         assert lane.cursor, "only a lane with mail is ever ready"
         # Cleared, so that mail which arrives during the claim leaves its own mark.
         cursor, lane.cursor = lane.cursor, None
@@ -255,14 +261,16 @@ class Planner:
             self._make_ready(lane)
             return
         lane.phase = Phase.ASLEEP
-        if lane.cursor:
-            heapq.heappush(self._alarms, (lane.cursor[0], lane.id))
+        if lane.cursor and lane.cursor[0] < lane.alarm_at:
+            # A distant alarm would be left behind each time that nearer mail came and went.
+            lane.alarm_at = min(lane.cursor[0], now + LONGEST_SLEEP)
+            heapq.heappush(self._alarms, (lane.alarm_at, lane.id))
         self._drop_if_empty(lane)
 
     def _make_ready(self, lane: Lane) -> None:
         lane.leave_lines()
         lane.phase = Phase.AWAKE
-        self._ranks[lane.key.mail_class].ready.add(lane)
+        self._ranks[lane.rank].ready.add(lane)
 
     def _make_all_ready(self, line: Line) -> None:
         for lane in list(line):
@@ -281,3 +289,8 @@ class Planner:
     def _drop_if_empty(self, lane: Lane) -> None:
         if lane.phase is Phase.ASLEEP and not lane.cursor and not lane.in_flight:
             del self.lanes[lane.id]
+
+
+def _lookup_of(lane: Lane) -> tuple[str, str]:
+    """What rests, and bars the lane, while its domain cannot be looked up."""
+    return "dns", lane.key.domain

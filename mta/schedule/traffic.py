@@ -15,7 +15,7 @@ from mta.schedule.lanes import Lane, LaneKey, Wait
 from mta.schedule.parking import Barrier, Parking
 
 EARLY = 0.1  # Seconds before the end of a hold at which to ask again, so that the token is not late.
-RELAY_REST = 2.0
+SHORT_REST = 1.0
 RELAY_FAULTS = frozenset({Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR})
 
 
@@ -62,10 +62,15 @@ class Traffic:
         self.parking.close((kind, scope, key.mail_class, key.retry), wait, now)
 
     def rest(self, path: Path, reason: Verdict, detail: str, now: float) -> None:
-        if path.relay:  # statd stops a relay and times its probes. This only lasts until it has heard.
-            self.rests.impose(path, Wait(reason, detail, now + RELAY_REST, holds=False))
+        # statd stops a relay and slows a budget. Our own pause only has to last until it has heard.
+        if path.relay or reason is Verdict.SLOWED_BY_PROVIDER:
+            self.rests.impose(path, Wait(reason, detail, now + SHORT_REST, holds=reason not in RELAY_FAULTS))
         else:
             self.rests.fail(path, reason, detail, now)
+
+    def works(self, path: Path, now: float) -> None:
+        if self.rests.succeed(path):
+            self.parking.lift(path, now)
 
     def rules_changed(self, now: float) -> None:
         self._gate_of.clear()
@@ -83,12 +88,8 @@ class Traffic:
         key = lane.key
         found = self._ways(lane, now)
         own = [way for way in found if way.public_id == key.public_id] if key.public_id else []
-        others = self.elsewhere.get(key.route)
-        if not found:
-            problem = "has no IP that may send there" if key.route in self.routes else "is on no host"
-            raise NotHere(f"the route {key.route} {problem}" if others is None else None)
-        if others and key.public_id in others and not self._has(key.route, key.public_id):
-            raise NotHere(None)
+        if not found or (key.public_id and not own):
+            self._leave_to_others(key, can_send=bool(found))
         doors = [self._door(lane, way, most, called_by, now) for way in own]
         if _must_stay(key, doors):
             return doors
@@ -105,8 +106,16 @@ class Traffic:
         assert lane.exchangers, "the planner resolves a lane first"
         return ways(route, lane.key.domain, lane.exchangers, self.rests, now)
 
-    def _has(self, route: str, public_id: str) -> bool:
-        return any(ip.public_id == public_id for ip in self.routes[route].ips)
+    def _leave_to_others(self, key: LaneKey, *, can_send: bool) -> None:
+        """Raise NotHere, unless the lane is tied to a public id that is gone, and so may use ours."""
+        route, others = self.routes.get(key.route), self.elsewhere.get(key.route)
+        if route is None:
+            raise NotHere(f"the route {key.route} is on no host" if others is None else None)
+        only_elsewhere = (others or set()) - {ip.public_id for ip in route.ips}
+        if key.public_id in only_elsewhere or (only_elsewhere and not can_send):
+            raise NotHere(None)
+        if not can_send:
+            raise NotHere(f"the route {key.route} has no IP that may send there")
 
     def _door(self, lane: Lane, way: Way, most: int, called_by: Window | None, now: float) -> Door:
         if unknown := [path for path in way.paths if path not in self._gate_of]:
@@ -114,18 +123,21 @@ class Traffic:
         door = Door(way)
         if not way.paths:
             door.barriers = [self.parking.close(path, wait, now) for path, wait in way.resting]
-        seen: set[Window] = set()
+        free: dict[Gate, Path] = {}  # Under one budget, the first path takes all: connections get reused.
         for path in way.paths:
             gate = self._gate_of[path]
-            window = gate.window(lane.key.mail_class)
             if barrier := next(self._barriers(lane.key, path, gate, now), None):
                 door.barriers.append(barrier)
-            elif window not in seen:  # Under one budget, the first path takes all: connections get reused.
-                seen.add(window)
-                _admit(door, lane, Seat(path, window), most, called_by, now)
-        if any(barrier.wait.reason in SHUNNED for barrier in door.barriers):
-            door = Door(way, barriers=door.barriers, shunned=True)
-        door.shunned &= lane.key.mail_class is not Class.TRANSACTIONAL
+            else:
+                free.setdefault(gate, path)
+        refused = any(barrier.wait.reason in SHUNNED for barrier in door.barriers)
+        if refused:
+            free.clear()
+        for gate, path in free.items():
+            _admit(door, lane, Seat(path, gate.window(lane.rank)), most, called_by, now)
+        door.worth_waiting = any(not gate.is_saturated(now) for gate in free)
+        slowed = any(gate.is_slowed(now) for gate in free)
+        door.shunned = (refused or slowed) and lane.key.mail_class is not Class.TRANSACTIONAL
         return door
 
     def _barriers(self, key: LaneKey, path: Path, gate: Gate, now: float) -> Iterator[Barrier]:
@@ -139,26 +151,22 @@ def _scopes(key: LaneKey, path: Path, gate: Gate) -> dict[str, Hashable]:
     """For each kind of budget, the most that a hold on it is sure to cover."""
     return {
         "tenant": key.tenant,
-        "ip": path.public_id,
+        "ip": (path.public_id, path.relay),
         "domain": (key.domain, path.public_id, path.relay),
         "gate": gate.budget,
-        "mx": (path.public_id, path.mx),
+        "mx": (path.public_id, path.relay, path.mx),
         "relay": path.relay,
     }
 
 
 def _admit(door: Door, lane: Lane, seat: Seat, most: int, called_by: Window | None, now: float) -> None:
     window = seat.window
-    if window is called_by or (not window.line and window.is_open(now)):
+    if window is called_by or window.admits(lane, now):
         room = window.room(lane, now)
         door.seats += [seat] * min(room, most - len(door.seats))
         door.sated |= not room
     else:
         door.full.append(window)
-    if not window.gate.is_saturated(now):
-        door.worth_waiting = True
-    elif window.gate.is_slowed(now):
-        door.shunned = True
 
 
 def _must_stay(key: LaneKey, doors: list[Door]) -> bool:

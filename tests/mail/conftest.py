@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from ecluse.config import Config, Dkim, Mta, Secret
+from ecluse.mail.signing_keys import record, record_name
 from mta.intake import models, validate
 from mtachild.compose import Composer
-from mtachild.dkim import record, record_name
 
 NOW = 1_800_000_000.0
 MAX_SIZE = 25_000_000

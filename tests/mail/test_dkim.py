@@ -15,9 +15,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ecluse.config import load
+from ecluse.mail.signing_keys import load_key
 from ecluse.terms import EcluseError
 from eclusectl.cli import main
-from mtachild.dkim import Keyring, load_key
+from mtachild.dkim import Keyring
 
 BODIES = st.lists(
     st.sampled_from([b"\n", b"\r", b"\r\n", b" ", b"     ", b"\t", b".", b"x", b"From ", b"\xe9", b"\x0c"])

@@ -8,6 +8,7 @@ import pytest
 from ecluse.config import Route, SourceIp
 from ecluse.terms import Class, Reply, Step, Verdict
 from ecluse.v1.terms_pb2 import Hold, Terms
+from mta.routing.dnsclient import UNANSWERED
 from mta.routing.paths import FIRST_REST, LONGEST_REST, Rests
 from mta.routing.resolver import Exchangers, Host
 from mta.schedule.doors import Seat, SetAside
@@ -159,24 +160,56 @@ def test_tenants_take_turns_however_many_lanes_they_have():
     assert Counter(key.tenant for key, _ in world.sent)["small"] >= 60
 
 
-@pytest.mark.parametrize(("due_in", "starved"), [(-10, True), (-1000, False)])
-def test_retries_go_last_but_old_ones_get_a_share(due_in, starved):
-    world = World(connections=1)
-    for number in range(40):
-        world.add(100, f"{number}.test")
-    world.claim()
-    world.add(500, retry=True, due_in=due_in)
-    world.send(500, step=1)
-    retries = sum(key.retry for key, _ in world.sent)
-    assert retries == 0 if starved else 25 <= retries <= 100
-
-
-def test_a_slow_domain_leaves_room_for_the_others_of_its_mx():
+def test_retries_and_new_mail_never_wait_for_room_behind_each_other():
     world = World()
-    world.add(1000, "slow.test")
+    for retry in (True, False):
+        for number in range(100):
+            world.add(100, f"{number}.test", retry=retry)
+        world.claim()
+    counts = Counter(lane.key.retry for lane, _ in world.flying)
+    assert 0 < counts[False] < 100 and 0 < counts[True] < 100
+
+
+@pytest.mark.parametrize("slow", [1, 6, 20])
+def test_slow_domains_leave_room_for_the_others_of_their_mx(slow):
+    world = World(connections=1)
+    for number in range(slow):
+        world.add(1000, f"slow{number}.test")
+    world.claim()
     world.add(300, "fast.test")
     world.send(only=lambda lane, _: lane.key.domain == "fast.test")
     assert len(world.sent) == 300
+
+
+def test_a_distant_delivery_leaves_no_trail_of_alarms():
+    world = World()
+    world.add(1, due_in=86_400)
+    for _ in range(200):
+        world.add(1)
+        world.send()
+    assert len(world.planner._alarms) <= 2
+    for _ in range(25):
+        world.now += 3600
+        world.send()
+    assert len(world.sent) == 201
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "told"), [({}, True), ({"default": {"a"}}, True), ({"default": {"b"}}, False)]
+)
+def test_mail_that_no_ip_may_send_says_so_unless_another_host_might(elsewhere, told):
+    world = World(source("a", "10.0.0.1", exclude_domains=("d.test",)), elsewhere=elsewhere)
+    world.add(1)
+    world.send()
+    assert not world.sent and [wait.holds for wait in world.planner.notes.values()] == [False] * told
+
+
+@pytest.mark.parametrize(("why", "holds"), [("SERVFAIL", True), (UNANSWERED, False)])
+def test_mail_becomes_overdue_behind_our_own_dns_but_not_behind_a_broken_domain(why, holds):
+    world = World(exchangers=Exchangers(failure=Reply(Step.CONNECT, 451, f"4.4.3 cannot look up: {why}")))
+    world.add(1)
+    world.send()
+    assert [wait.holds for wait in world.planner.notes.values()] == [holds]
 
 
 def test_a_held_lane_costs_nothing_until_it_wakes_and_others_pass():

@@ -8,12 +8,12 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from ecluse.config import Config, Dkim, Dns, Mta, Route, SourceIp
+from ecluse.mail.signing_keys import record
 from eclusectl.checks import spf
 from eclusectl.checks.records import check_records
 from eclusectl.demo.nameserver import SERVFAIL, NameServer
 from eclusectl.ports import free_port
 from mta.routing.dnsclient import DnsClient
-from mtachild.dkim import record
 from tests.support.console import ecluse
 
 IP = "203.0.113.7"
