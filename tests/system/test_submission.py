@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from ecluse.db.connect import connect
 from eclusectl import certs
 from mta.intake import smtp, smtpd
-from mtachild.dkim import record
+from ecluse.mail.signing_keys import record
 from tests.support.smtp import LETTER, plain, start_with_submission, talking
 from tests.support.system import TOKEN
 from tests.support.waiting import eventually
