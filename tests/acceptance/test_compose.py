@@ -23,6 +23,7 @@ pytestmark = pytest.mark.acceptance
 
 NEEDS = {name: service.get("depends_on", {}) for name, service in SERVICES.items()}
 ORDER = list(graphlib.TopologicalSorter(NEEDS).static_order())
+SHOW_SECRETS = "sh -c 'cd /var/lib/ecluse; cat admin-token statd-secret pgpass'"
 MESSAGE = "From: news@sender.test\nSubject: Hello\n\nHello\n"
 
 
@@ -90,7 +91,7 @@ async def test_the_services_start_from_nothing_send_mail_and_are_scraped(stack, 
         names.add("mx.d.test", "A", relay["host"])
         for container in stack.values():
             container.start()
-        secrets = await execute("mta-1", "sh -c 'cd /var/lib/ecluse; cat admin-token statd-secret pgpass'")
+        secrets = await execute("mta-1", SHOW_SECRETS)
         check_who_can_read_secrets(stack)
 
         await send("mta-1", "direct@d.test")
@@ -115,9 +116,7 @@ async def test_the_services_start_from_nothing_send_mail_and_are_scraped(stack, 
 
         for name in ("setup", "postgres", "mta-1"):
             stack[name].start()
-        assert secrets == await execute(
-            "mta-1", "sh -c 'cd /var/lib/ecluse; cat admin-token statd-secret pgpass'"
-        )
+        assert secrets == await execute("mta-1", SHOW_SECRETS)
         assert "second@d.test" in await execute("mta-1", "ecluse queue list --state delivered --json")
 
     logs = "".join(container.log for container in stack.values())
@@ -127,8 +126,6 @@ async def test_the_services_start_from_nothing_send_mail_and_are_scraped(stack, 
 def check_who_can_read_secrets(stack):
     assert stack["prometheus"].can("cat /var/lib/ecluse-shared/ca.pem")
     assert not stack["prometheus"].can("cat /var/lib/ecluse-shared/database-password")
-    assert (
-        stack["postgres"].execute("psql -Atc \"SELECT rolsuper FROM pg_roles WHERE rolname = 'ecluse'\"")
-        == "f\n"
-    )
+    superusers = stack["postgres"].execute("psql -Atc 'SELECT rolname FROM pg_roles WHERE rolsuper'")
+    assert superusers == "postgres\n"
     assert not stack["postgres"].can("psql --no-password -h 127.0.0.1 -U ecluse -c 'SELECT 1'")
