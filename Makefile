@@ -14,9 +14,10 @@ demo: $(READY)
 	$(BIN)/ecluse demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --ignore tests/acceptance
 
 acceptance: $(READY)
+	$(INSTALL) '.[acceptance]'
 	$(BIN)/pytest -m acceptance tests/acceptance
 
 chaos: $(READY)

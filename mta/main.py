@@ -87,7 +87,7 @@ class Mta:
             host=self._host,
             directory=directory,
             admission=self._admission,
-            intake=Intake(config, pool, directory, self._admission, self._dispatcher.wake),
+            intake=Intake(config, self._host, pool, directory, self._admission, self._dispatcher.wake),
             keys=Keys(config, pool),
             coordinator=coordinator,
             resolver=resolver,

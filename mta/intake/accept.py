@@ -19,11 +19,13 @@ from ecluse.db.queue import SQL, columns, hot_link
 from ecluse.terms import Class, EcluseError
 from mta.directory import Directory
 from mta.errors import Unavailable
+from mta.host import Host
 from mta.intake import idempotency
 from mta.intake.admission import Admission
 from mta.intake.submission import Receipt, Submission
 from mta.schedule.lanes import LaneKey
 
+PATIENCE = 15.0  # Seconds, after which a slow database counts as away.
 GROUP_BYTES = 32 * 2**20  # Requests share a commit up to this size.
 
 Wake = Callable[[int, LaneKey, float], None]
@@ -60,10 +62,11 @@ class Transaction:
 
 class Intake:
     def __init__(
-        self, config: Config, pool: Pool, directory: Directory, admission: Admission, wake: Wake
+        self, config: Config, host: Host, pool: Pool, directory: Directory, admission: Admission, wake: Wake
     ) -> None:
         self.config = config
         self.open = True
+        self._host = host
         self._pool = pool
         self._directory = directory
         self._admission = admission
@@ -79,20 +82,29 @@ class Intake:
             for link in self._links:
                 link.terminate()
 
+    def check_open(self) -> None:
+        if not self.open:
+            raise Unavailable("this mta is stopping")
+        if not self._host.reaches_database:
+            raise Unavailable("the database is away; try again")
+
     async def accept(self, submissions: Sequence[Submission]) -> list[Receipt]:
         """Store all of them or none."""
-        if any(submission.idempotency for submission in submissions):
-            async with self.transaction() as transaction:
-                return await idempotency.accept_once(transaction.connection, submissions, transaction.add)
-        rows = await self.prepare(submissions)
-        committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        urgent = all(submission.mail_class is Class.TRANSACTIONAL for submission in submissions)
-        (self._urgent if urgent else self._others).add((rows, committed))
-        await committed
-        return rows.receipts
+        self.check_open()
+        async with asyncio.timeout(PATIENCE):
+            if any(submission.idempotency for submission in submissions):
+                async with self.transaction() as transaction:
+                    return await idempotency.accept_once(transaction.connection, submissions, transaction.add)
+            rows = await self.prepare(submissions)
+            committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            urgent = all(submission.mail_class is Class.TRANSACTIONAL for submission in submissions)
+            (self._urgent if urgent else self._others).add((rows, committed))
+            await committed
+            return rows.receipts
 
     @contextlib.asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
+        self.check_open()
         async with self._pool.acquire() as connection, connection.transaction():
             transaction = Transaction(self, connection)
             yield transaction
@@ -100,8 +112,6 @@ class Intake:
 
     async def prepare(self, submissions: Sequence[Submission]) -> _Rows:
         """Admit the submissions and give them their ids."""
-        if not self.open:
-            raise Unavailable("this mta is stopping")
         now = time.time()
         spans = [self.span(submission, now) for submission in submissions]
         await self._admission.admit(submissions, spans)
@@ -182,13 +192,15 @@ def _add_content(rows: _Rows, submission: Submission, ids: Iterator[int]) -> int
 def _groups(requests: list[_Request]) -> Iterator[list[_Request]]:
     group: list[_Request] = []
     size = 0
-    for request in requests:
+    for rows, committed in requests:
         if size > GROUP_BYTES:
             yield group
             group, size = [], 0
-        group.append(request)
-        size += request[0].size
-    yield group
+        if not committed.cancelled():  # Its caller was told to try again, and will.
+            group.append((rows, committed))
+            size += rows.size
+    if group:
+        yield group
 
 
 async def _write(database: Link | Connection, group: list[_Rows]) -> None:

@@ -87,7 +87,9 @@ class Window:
         lined_tenants, lined_lanes = self.line.rivals(lane)
         tenants = max(len(self.tenants) + (not own), lined_tenants)
         lanes = max(len(own) + (lane not in own), lined_lanes)
-        share = math.ceil(max(self.size(now), self._lanes) / tenants / lanes)
+        # Every lane has at least one seat, so a tenant with few lanes needs more for each.
+        others = (self._lanes - len(own)) / max(1, tenants - 1)
+        share = math.ceil(max(self.size(now) / tenants, others) / lanes)
         room = share - own[lane]
         return room if room >= share * WORTH_A_CLAIM else 0
 

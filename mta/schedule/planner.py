@@ -99,7 +99,8 @@ class Planner:
         for path, told in terms:
             self.traffic.learn(path, told)
             self.unknown_paths.discard(path)
-        self._make_all_ready(self._unlearned)
+        for lane in list(self._unlearned):
+            self._make_ready(lane)
 
     def claimed(self, claim: Claim, count: int, resume_at: Cursor | None, now: float) -> None:
         """The first `count` places were filled. `resume_at` is the lane's next mail, if it has any."""
@@ -272,13 +273,11 @@ class Planner:
         lane.phase = Phase.AWAKE
         self._ranks[lane.rank].ready.add(lane)
 
-    def _make_all_ready(self, line: Line) -> None:
-        for lane in list(line):
-            self._make_ready(lane)
-
     def _reconsider(self, windows: Iterable[Window]) -> None:
         for window in windows:
-            self._make_all_ready(window.line)
+            for lane in list(window.lanes()):
+                if lane.phase is Phase.SATED or window.line in lane.lines:
+                    self._make_ready(lane)
 
     def _forget(self, lane: Lane, now: float) -> None:
         """For a lane that we cannot claim from, and so would never find empty. The next sweep revives it."""

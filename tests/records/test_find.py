@@ -65,8 +65,9 @@ async def test_pages_give_each_delivery_once_while_mail_moves(queue):
         (
             waits.Queued(900, 9000, None, "the hourly cap", 1060),
             1060,
-            "(the hourly cap); it is looked at again in 1m",
+            "(the hourly cap); it may go in 1m",
         ),
+        (waits.Queued(900, 9000, None, "ip||one|", 1060, "daily_cap"), 1060, "Held (ip one: daily cap)"),
         (
             waits.Queued(1300, 9000, "greylisted", "a cap", 1060),
             1300,

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from mta.errors import Unavailable
 from mta.web.endpoints import Access, Call, endpoint
 
 
@@ -13,8 +12,5 @@ class Health(msgspec.Struct):
 @endpoint("GET", "/healthz", Access.PUBLIC)
 async def health(call: Call) -> Health:
     """200 while this mta accepts mail, with or without statd."""
-    if not call.services.intake.open:
-        raise Unavailable("this mta is stopping")
-    if not call.services.host.reaches_database:
-        raise Unavailable("the database is away")
+    call.services.intake.check_open()
     return Health()
