@@ -24,11 +24,15 @@ export function given(fields = {}) {
 async function call(path, query, options) {
   let response, answer;
   try {
-    response = await fetch(`v1/${path}?${new URLSearchParams(given(query))}`, { cache: "no-store", ...options });
+    response = await fetch(`v1/${path}?${new URLSearchParams(given(query))}`, {
+      cache: "no-store",
+      ...options,
+    });
     answer = response.headers.get("Content-Type") === "application/json" ? await response.json() : null;
   } catch {
     throw new Fault(0, "the mta does not answer");
   }
-  if (!response.ok) throw new Fault(response.status, answer?.error ?? `the server answers ${response.status}`);
+  if (!response.ok)
+    throw new Fault(response.status, answer?.error ?? `the server answers ${response.status}`);
   return answer;
 }

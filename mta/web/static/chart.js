@@ -16,13 +16,20 @@ export function chart(steps, seconds) {
       { key: at, "data-time": new Date(at).getSeconds() === 0 && toMinute(at) },
       failed > 0 && h("i.failed", { "--share": perMinute(failed) / top }),
       delivered > 0 && h("i.delivered", { "--share": perMinute(delivered) / top }),
-      h("span.tip", h("b", toSecond(at)), `${number(delivered)} delivered, ${number(failed)} failed in ${seconds} s`),
+      h(
+        "span.tip",
+        h("b", toSecond(at)),
+        `${number(delivered)} delivered, ${number(failed)} failed in ${seconds} s`,
+      ),
     );
   const latest = perMinute(steps.at(-1).delivered);
   return h(
     ".chart",
     { role: "img", "aria-label": `${number(latest)} a minute now, and ${number(peak)} at the peak` },
-    h(".scale", [top, top / 2, 0].map((value) => h("span", shortNumber(value)))),
+    h(
+      ".scale",
+      [top, top / 2, 0].map((value) => h("span", shortNumber(value))),
+    ),
     h(".plot", steps.map(column), !peak && h("p", "Nothing has left in the last 5 minutes.")),
   );
 }

@@ -4,13 +4,37 @@ import * as api from "./api.js";
 import { act, showDelivery } from "./delivery.js";
 import { Dialog } from "./dialog.js";
 import { h } from "./dom.js";
-import { aside, badge, button, empty, field, form, heading, loading, problem, select, table } from "./parts.js";
+import {
+  aside,
+  badge,
+  button,
+  empty,
+  field,
+  form,
+  heading,
+  loading,
+  problem,
+  select,
+  table,
+} from "./parts.js";
 import { go, link } from "./place.js";
-import { CAUSES, STATES, capital, shortNumber, toSecond } from "./words.js";
+import { CAUSES, STATES, capital, localised, shortNumber, toSecond } from "./words.js";
 
 const PAGE = 25;
-const FINDERS = { recipient: "Recipient", domain: "Domain", message_id: "Message-ID", tag: "Tag", tenant: "Tenant" };
-const PERIODS = { "": "Any time", "15m": "Last 15 minutes", "1h": "Last hour", "1d": "Last 24 hours", "7d": "Last 7 days" };
+const FINDERS = {
+  recipient: "Recipient",
+  domain: "Domain",
+  message_id: "Message-ID",
+  tag: "Tag",
+  tenant: "Tenant",
+};
+const PERIODS = {
+  "": "Any time",
+  "15m": "Last 15 minutes",
+  "1h": "Last hour",
+  "1d": "Last 24 hours",
+  "7d": "Last 7 days",
+};
 
 export const deliveries = {
   title: "Deliveries",
@@ -21,7 +45,7 @@ export const deliveries = {
     const { before, ...filter } = parameters;
     const found = data?.deliveries;
     return [
-      heading("Deliveries", "One message to one recipient, with each try that it had."),
+      heading("Deliveries", "Each is one message to one recipient."),
       h(
         "section.card",
         search(filter),
@@ -56,18 +80,22 @@ function states({ state: current, ...others }, counts) {
       "a",
       { href: link("deliveries", { ...others, state }), "aria-current": state === current },
       words,
-      isWhole && state && h("b", shortNumber(counts[state])),
+      isWhole && state && h("b", { class: !counts[state] && "none" }, shortNumber(counts[state])),
     );
   const tabs = Object.entries(STATES).map(([state, [words]]) => tab(state, words));
   return h("nav.tabs", { "aria-label": "States" }, tab(undefined, "All"), tabs);
 }
 
 function aboutInterrupted(filter, caller) {
-  const onAll = (verb) => button(`${capital(verb)} all`, () => act(new Dialog(`${capital(verb)} interrupted mail`), verb, filter));
+  const onAll = (verb) =>
+    button(`${capital(verb)} all`, () => act(new Dialog(`${capital(verb)} interrupted mail`), verb, filter));
   return h(
     ".notice.warning",
     { key: "interrupted" },
-    h("p", "These were cut off while they were being sent. They may have arrived, so they wait for your decision."),
+    h(
+      "p",
+      "These were cut off while they were being sent. They may have arrived, so they wait for your decision.",
+    ),
     caller.may_send && h(".tools", onAll("resend"), onAll("cancel")),
   );
 }
@@ -83,7 +111,11 @@ function results(found, filter, caller) {
     { title: "Recipient", class: "lead", cell: (one) => [open(one), aside(`from ${one.from}`)] },
     { title: "State", cell: (one) => badge(STATES[one.state]) },
     { title: "Class", cell: (one) => [capital(one.class), aside(one.tenant)] },
-    { title: "Latest", class: "wide latest", cell: (one) => h("span.clamped", one.waiting ?? one.reply ?? "–") },
+    {
+      title: "Latest",
+      class: "wide latest",
+      cell: (one) => h("span.clamped", one.waiting ? localised(one.waiting) : (one.reply ?? "–")),
+    },
     { title: "Accepted", class: "number", cell: (one) => toSecond(one.accepted_at) },
   ];
   return table(columns, found, { key: (one) => one.id });

@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { Dialog } from "./dialog.js";
 import { h } from "./dom.js";
 import { aside, badge, button, facts, notice, reply } from "./parts.js";
-import { CAUSES, STATES, capital, counted, number, term, toSecond } from "./words.js";
+import { CAUSES, STATES, capital, counted, localised, number, term, toSecond } from "./words.js";
 
 const ACTIONS = {
   resend: {
@@ -15,7 +15,8 @@ const ACTIONS = {
   retry: {
     states: ["queued", "failed", "expired"],
     done: "made due",
-    caution: "It is tried as soon as its limits allow. Providers notice retries to addresses that they refused.",
+    caution:
+      "It is tried as soon as its limits allow. Providers notice retries to addresses that they refused.",
   },
   cancel: {
     states: ["queued", "interrupted"],
@@ -49,7 +50,12 @@ export function act(dialog, verb, selection) {
   dialog.attempt(async () => {
     const { matched } = await api.post(`deliveries/${verb}`, selection, { dry_run: true });
     const body = matched ? notice("warning", caution) : h("p", `There is nothing to ${verb}.`);
-    dialog.show({ name: verb, body, action: matched > 0 && `${capital(verb)} ${deliveries(matched)}`, submit });
+    dialog.show({
+      name: verb,
+      body,
+      action: matched > 0 && `${capital(verb)} ${deliveries(matched)}`,
+      submit,
+    });
   });
 }
 
@@ -68,7 +74,12 @@ function describe(delivery) {
     h(
       "section",
       h("h3", "History"),
-      h("ol.timeline", event("quiet", "Accepted", delivery.accepted_at), delivery.history.map(attempt), ending(delivery)),
+      h(
+        "ol.timeline",
+        event("quiet", "Accepted", delivery.accepted_at),
+        delivery.history.map(attempt),
+        ending(delivery),
+      ),
     ),
   ];
 }
@@ -88,5 +99,10 @@ function attempt({ at, public_id, mx, address, step, outcome, cause, reply: text
 function ending({ state, history, waiting, next_attempt_at, ended_at, reply: text }) {
   if (history.some(({ outcome }) => outcome === state)) return null;
   const [words, tone] = STATES[state];
-  return event(tone, words, ended_at ?? next_attempt_at, waiting ? aside(waiting) : text && reply(text));
+  return event(
+    tone,
+    words,
+    ended_at ?? next_attempt_at,
+    waiting ? aside(localised(waiting)) : text && reply(text),
+  );
 }

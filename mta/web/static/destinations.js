@@ -19,7 +19,7 @@ export function destinations(status, caller, parameters) {
     { title: "Destination", class: "lead", cell: (one) => name(one, isOpen(one)) },
     { title: "Verdict", class: "wide verdict", cell: verdict },
     { title: "Waiting", class: "number", cell: (one) => number(one.waiting) },
-    { title: "Last minute", class: "number", cell: (one) => number(one.sent_last_minute) },
+    { title: "Sent, 1 min", class: "number", cell: (one) => number(one.sent_last_minute) },
     { title: "Use of limits", class: "wide use", cell: use },
     { title: "Drains in", class: "number", cell: (one) => drainTime(status.at, one.drained_at) },
     ...(caller.is_admin ? [{ title: "Actions", class: "actions", cell: actions }] : []),
@@ -32,12 +32,13 @@ export function destinations(status, caller, parameters) {
     },
     status.destinations.length
       ? table(columns, status.destinations, { key: keyOf, below: (one) => isOpen(one) && details(one) })
-      : listing.nothingFound() || empty("No mail is waiting", "A destination shows here as soon as it has mail."),
+      : listing.nothingFound() ||
+          empty("No mail is waiting", "A destination shows here as soon as it has mail."),
     listing.pager(status.destinations_total),
   );
 }
 
-export function drainTime(now, drainedAt) {
+function drainTime(now, drainedAt) {
   return drainedAt ? [span(now, drainedAt), aside(toMinute(drainedAt))] : h("span.none", "–");
 }
 
@@ -54,13 +55,20 @@ function name(destination, isOpen) {
 /** A row that simply drains needs no sentence: its figures say the same. */
 function verdict({ verdict, sentence, overdue, beyond_expiry }) {
   const isPlain = ["draining", "empty"].includes(verdict) && !overdue && !beyond_expiry;
-  return [badge(overdue && verdict === "draining" ? ["Overdue", "bad"] : VERDICTS[verdict]), !isPlain && aside(sentence)];
+  return [
+    badge(overdue && verdict === "draining" ? ["Overdue", "bad"] : VERDICTS[verdict]),
+    !isPlain && aside(sentence),
+  ];
 }
 
 function use({ budgets }) {
-  const uses = budgets.filter(({ kind, binds }) => binds || kind !== "tenant").flatMap((budget) => budget.use);
+  const uses = budgets
+    .filter(({ kind, binds }) => binds || kind !== "tenant")
+    .flatMap((budget) => budget.use);
   const fullest = uses.toSorted((a, b) => b.used / b.allowed - a.used / a.allowed).slice(0, METERS_IN_A_ROW);
-  return uses.length ? h(".meters", uses.filter((one) => fullest.includes(one)).map(meter)) : h("span.none", "–");
+  return uses.length
+    ? h(".meters", uses.filter((one) => fullest.includes(one)).map(meter))
+    : h("span.none", "–");
 }
 
 function actions(destination) {
@@ -75,11 +83,18 @@ function actions(destination) {
   ];
 }
 
-function details({ sentence, due, scheduled, sending, domains, route, budgets }) {
-  const queued = (domain) => h("a", { href: link("deliveries", { domain, route, state: "queued" }) }, domain);
+function details({ sentence, due, scheduled, sending, domains, budgets }) {
+  const queued = (domain) => h("a", { href: link("deliveries", { domain, state: "queued" }) }, domain);
   return [
-    h("p", `${sentence} ${number(due)} due, ${number(scheduled)} scheduled, ${number(sending)} in flight.`),
-    h(".budgets", budgets.map((one) => budget(one.label, one.binds, aside(one.limits), one.use.map(meter)))),
+    h(
+      "p",
+      sentence,
+      aside(`${number(due)} due · ${number(scheduled)} scheduled · ${number(sending)} in flight`),
+    ),
+    h(
+      ".budgets",
+      budgets.map((one) => budget(one.label, one.binds, aside(one.limits), one.use.map(meter))),
+    ),
     domains.length > 0 && h("p.links", "Queued mail for", domains.map(queued)),
   ];
 }

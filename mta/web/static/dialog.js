@@ -4,6 +4,7 @@ import { Fault } from "./api.js";
 import { h, render } from "./dom.js";
 import { button, form, loading, problem } from "./parts.js";
 import { refresh } from "./place.js";
+import { sentence } from "./words.js";
 
 const TOAST_FOR = 6000; // Milliseconds.
 
@@ -29,6 +30,7 @@ export class Dialog {
   show(step) {
     const isNew = step.name !== this.#step.name;
     this.#step = step;
+    this.#fault = null;
     this.#draw();
     // Never the confirming button: a second Enter must not confirm what nobody has read.
     if (isNew) (this.#element.querySelector("input, select") ?? this.#element.querySelector(".body")).focus();
@@ -45,6 +47,7 @@ export class Dialog {
     } catch (error) {
       if (!(error instanceof Fault)) throw error;
       this.#fault = error;
+      if (!this.#element.open) toast(sentence(error.message));
     } finally {
       this.#isBusy = false;
       this.#draw();

@@ -16,7 +16,13 @@ const KINDS = {
   ip: { words: "A public IP", example: "203.0.113.7", limits: RATES },
   tenant: { words: "A tenant", example: "acme", limits: [...RATES, "cold_per_day"] },
 };
-const PAUSES = { "": "Until it is resumed", 900: "15 minutes", 3600: "1 hour", 14400: "4 hours", 86400: "24 hours" };
+const PAUSES = {
+  "": "Until it is resumed",
+  900: "15 minutes",
+  3600: "1 hour",
+  14400: "4 hours",
+  86400: "24 hours",
+};
 
 const kindOf = (rule) => Object.keys(KINDS).find((kind) => kind in rule);
 const listed = (names) => [names ?? []].flat();
@@ -45,7 +51,10 @@ export function addRule() {
       name: "match",
       body: [
         field("It matches", select(kinds, { name: "kind", onchange: (event) => ask(event.target.value) })),
-        field("Names, with commas between", h("input", { name: "names", required: true, placeholder: KINDS[kind].example })),
+        field(
+          "Names, with commas between",
+          h("input", { name: "names", required: true, placeholder: KINDS[kind].example }),
+        ),
       ],
       action: "Next",
       submit: ({ names }) => askLimits(dialog, { [kind]: names.split(/[\s,]+/).filter(Boolean) }),
@@ -74,12 +83,18 @@ export function resumeDestination(name, target) {
   const dialog = new Dialog(`Resume ${name}`);
   const resume = (rule) => preview(dialog, { action: "resume", rule: targetOf(rule) });
   const offer = ({ label, rule }) =>
-    h("li", h("code", label), button("Resume", () => dialog.attempt(() => resume(rule))));
+    h(
+      "li",
+      h("code", label),
+      button("Resume", () => dialog.attempt(() => resume(rule))),
+    );
   dialog.attempt(async () => {
     const rules = await api.get("limits");
     if (standing(rules, target).written.paused) return resume(target);
     const paused = rules.written.filter(({ rule }) => rule.paused);
-    const words = paused.length ? "It has no pause of its own. These rules are paused:" : "Nothing is paused any more.";
+    const words = paused.length
+      ? "It has no pause of its own. These rules are paused:"
+      : "Nothing is paused any more.";
     dialog.show({ name: "pauses", body: [h("p", words), h("ul.choices", paused.map(offer))] });
   });
 }
@@ -88,7 +103,8 @@ export function resumeDestination(name, target) {
 function standing(rules, target) {
   const kind = kindOf(target);
   const shippedFor = (rule) =>
-    rules.shipped.find((one) => listed(rule[kind]).every((name) => listed(one.rule[kind]).includes(name)))?.rule;
+    rules.shipped.find((one) => listed(rule[kind]).every((name) => listed(one.rule[kind]).includes(name)))
+      ?.rule;
   const identity = (rule) =>
     JSON.stringify([listed((shippedFor(rule) ?? rule)[kind]).sort(), listed(rule.public_ids).sort()]);
   const wanted = identity(target);
@@ -102,7 +118,10 @@ async function askLimits(dialog, target) {
   const { written, shipped } = standing(await api.get("limits"), target);
   const input = (name, value) => {
     const placeholder = name in shipped ? `${number(shipped[name])} (shipped)` : "Not set";
-    return field(LIMITS[name], h("input", { name, value, placeholder, inputmode: "numeric", autocomplete: "off" }));
+    return field(
+      LIMITS[name],
+      h("input", { name, value, placeholder, inputmode: "numeric", autocomplete: "off" }),
+    );
   };
   const submit = (typed) => {
     // Only what was changed here is sent, so a colleague's edit of another field stands.
@@ -110,14 +129,19 @@ async function askLimits(dialog, target) {
       .map((name) => [name, count(name, typed[name])])
       .filter(([name, value]) => value !== (written[name] ?? null));
     if (!changes.length) throw new api.Fault(400, "change a value first");
-    return preview(dialog, { action: "set", rule: { ...target, ...Object.fromEntries(changes) } }, () => ask(typed));
+    return preview(dialog, { action: "set", rule: { ...target, ...Object.fromEntries(changes) } }, () =>
+      ask(typed),
+    );
   };
   const ask = (values) =>
     dialog.show({
       name: "limits",
       body: [
         h("p", "Rule ", h("code", `${kind} ${listed(target[kind]).join(", ")}`)),
-        h(".fields", limits.map((name) => input(name, values[name]))),
+        h(
+          ".fields",
+          limits.map((name) => input(name, values[name])),
+        ),
         aside("An empty field sets no limit of its own. Nothing changes until you confirm the preview."),
       ],
       action: "Preview",

@@ -3,9 +3,23 @@
 import * as api from "./api.js";
 import { budget } from "./destinations.js";
 import { h } from "./dom.js";
-import { aside, badge, card, empty, field, form, heading, loading, meter, notice, problem, select, table } from "./parts.js";
+import {
+  aside,
+  badge,
+  card,
+  empty,
+  field,
+  form,
+  heading,
+  loading,
+  meter,
+  notice,
+  problem,
+  select,
+  table,
+} from "./parts.js";
 import { go } from "./place.js";
-import { term } from "./words.js";
+import { LIMITS, localised, term } from "./words.js";
 
 const CLASSES = { bulk: "Bulk", transactional: "Transactional", sequence: "Sequence", cold: "Cold" };
 
@@ -29,16 +43,20 @@ export const explain = {
       question(parameters),
       problem(fault),
       data && notice(data.suppressed ? "warning" : "held", data.sentence),
-      !parameters.address && empty("Ask about an address", "You get its MXs, the rules that match, and the one that binds."),
+      !parameters.address &&
+        empty("Ask about an address", "You get its MXs, the rules that match, and the one that binds."),
       parameters.address && !data && !fault && loading(),
     ),
-    data?.paths?.length > 0 && card({ title: "Paths", hint: `As the host ${data.host} sees them` }, paths(data)),
-    data?.budgets?.length > 0 && card({ title: "Budgets", hint: "Each message needs room in all those of its path" }, budgets(data)),
+    data?.paths?.length > 0 &&
+      card({ title: "Paths", hint: `As the host ${data.host} sees them` }, paths(data)),
+    data?.budgets?.length > 0 &&
+      card({ title: "Budgets", hint: "Each message needs room in all those of its path" }, budgets(data)),
   ],
 };
 
 function question(parameters) {
-  const input = (name, properties) => h("input", { name, value: parameters[name], spellcheck: "false", ...properties });
+  const input = (name, properties) =>
+    h("input", { name, value: parameters[name], spellcheck: "false", ...properties });
   return form(
     { class: "filters" },
     go,
@@ -51,7 +69,9 @@ function question(parameters) {
 }
 
 function paths({ paths }) {
-  return table(PATHS, paths, { key: (path) => `${path.public_id} ${path.source} ${path.mx} ${path.address}` });
+  return table(PATHS, paths, {
+    key: (path) => `${path.public_id} ${path.source} ${path.mx} ${path.address}`,
+  });
 }
 
 function state({ resting, held }) {
@@ -60,8 +80,14 @@ function state({ resting, held }) {
 }
 
 function budgets({ budgets, paths }) {
-  const setting = ({ field, value, origin }) => h("li", `${term(field)}: `, h("b", value), aside(`from ${origin}`));
+  const setting = ({ field, value, origin }) =>
+    h("li", h("span", LIMITS[field] ?? term(field), aside(`from ${origin}`)), h("b", localised(value)));
   const one = ({ label, use, settings }) =>
-    budget(label, paths.some((path) => path.binding === label), use.map(meter), h("ul.plain", settings.map(setting)));
+    budget(
+      label,
+      paths.some((path) => path.binding === label),
+      use.map(meter),
+      h("ul.settings", settings.map(setting)),
+    );
   return h(".budgets", budgets.map(one));
 }

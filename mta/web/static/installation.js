@@ -12,7 +12,7 @@ const SERIES = [
   { title: "MX and public IP", class: "lead", cell: (one) => [one.mx, aside(`from ${one.public_id}`)] },
   { title: "Messages", class: "number", cell: (one) => number(one.messages_last_hour) },
   { title: "Open", class: "number", cell: (one) => number(one.connections_open) },
-  { title: "Accepted", class: "number", cell: (one) => number(one.accepted) },
+  { title: "Connected", class: "number", cell: (one) => number(one.accepted) },
   { title: "Refused", class: "number", cell: (one) => trouble(one.refused) },
   { title: "No answer", class: "number", cell: (one) => trouble(one.unreachable) },
 ];
@@ -22,7 +22,9 @@ export function series(overview, parameters) {
   const key = (one) => `${one.mx} ${one.public_id}`;
   const { shown, total } = listing.narrow(overview.series, key);
   const isCut = overview.series_total > overview.series.length;
-  const cut = isCut ? `, for the ${number(overview.series.length)} busiest of ${number(overview.series_total)}` : "";
+  const cut = isCut
+    ? `, for the ${number(overview.series.length)} busiest of ${number(overview.series_total)}`
+    : "";
   const nothing = overview.statd_leads
     ? listing.nothingFound() || empty("No connection yet", "Each MX shows here once it has been called.")
     : empty("statd is away", "It keeps these figures. They come back when it does.");
@@ -39,13 +41,27 @@ export function series(overview, parameters) {
 
 export function hosts({ hosts, at }) {
   const columns = [
-    { title: "Host", class: "lead", cell: (host) => [host.name, aside(host.alive && `up ${span(host.started_at, at)}`)] },
+    {
+      title: "Host",
+      class: "lead",
+      cell: (host) => [host.name, aside(host.alive && `up ${span(host.started_at, at)}`)],
+    },
     { title: "State", cell: (host) => badge(host.alive ? ["Up", "good"] : ["Silent", "bad"]) },
-    { title: "Public IPs", cell: (host) => [...new Set(Object.values(host.public_ids).flat())].join(", ") || "–" },
-    { title: "Children", class: "wide", cell: (host) => h("ul.children", host.alive && host.children.map(child)) },
+    {
+      title: "Public IPs",
+      cell: (host) => [...new Set(Object.values(host.public_ids).flat())].join(", ") || "–",
+    },
+    {
+      title: "Children",
+      class: "wide",
+      cell: (host) => h("ul.children", host.alive && host.children.map(child)),
+    },
   ];
   const hint = `${hosts.filter((host) => host.alive).length} of ${hosts.length} up`;
-  return card({ title: "Hosts", hint }, table(columns, hosts, { key: (host) => host.name + host.started_at }));
+  return card(
+    { title: "Hosts", hint },
+    table(columns, hosts, { key: (host) => host.name + host.started_at }),
+  );
 }
 
 function child({ pid, ready, sending, slots }) {
@@ -71,7 +87,10 @@ function cause({ cause, count, latest }, most, caller) {
       "li",
       { key: `${delivery} ${at}` },
       reply(text),
-      aside(`${toSecond(at)} · ${mx} · ${outcome} · `, button(`#${delivery}`, () => showDelivery(delivery, caller), { class: "link" })),
+      aside(
+        `${toSecond(at)} · ${mx} · ${outcome} · `,
+        button(`#${delivery}`, () => showDelivery(delivery, caller), { class: "link" }),
+      ),
     );
   return h(
     "details.cause",

@@ -11,7 +11,12 @@ export function showLogin(root, onLogin, hint) {
       () => onLogin(),
       (fault) => showLogin(root, onLogin, fault.message),
     );
-  const token = h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
+  const token = h("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+  });
   document.title = "Log in · Écluse";
   render(
     root,
@@ -28,7 +33,12 @@ export function showLogin(root, onLogin, hint) {
         field("Admin token or API key", token),
         h("button.primary", "Log in"),
       ),
-      h("p", "Unless the configuration sets it, the admin token is in the file ", h("code", "admin-token"), " of the data folder."),
+      h(
+        "p",
+        "Unless the configuration sets it, the admin token is in the file ",
+        h("code", "admin-token"),
+        " of the data folder.",
+      ),
     ),
   );
   root.querySelector("input").select();

@@ -33,7 +33,12 @@ async function start(hint) {
   const { value, fault } = await outcome(api.get("login"));
   caller = value;
   if (caller) refresh(0);
-  else showLogin(root, () => start("the browser did not keep the cookie"), fault.status === 401 ? hint : fault.message);
+  else
+    showLogin(
+      root,
+      () => start("the browser did not keep the cookie"),
+      fault.status === 401 ? hint : fault.message,
+    );
 }
 
 function leave(hint) {
@@ -110,13 +115,20 @@ function draw() {
     data: data.value,
     fault: status.fault ? null : data.fault,
   };
-  document.title = [level !== "ok" && HEALTH[level]?.[0], shownPage.title, "Écluse"].filter(Boolean).join(" · ");
-  const content = h(".page", { key: shownPage.title, class: status.fault && "outdated" }, shownPage.draw(context));
+  document.title = [level !== "ok" && HEALTH[level]?.[0], shownPage.title, "Écluse"]
+    .filter(Boolean)
+    .join(" · ");
+  const content = h(
+    ".page",
+    { key: shownPage.title, class: status.fault && "outdated" },
+    shownPage.draw(context),
+  );
   render(root, bar(level), h("main", { key: "pages" }, status.fault && outOfTouch(), content));
 }
 
 function bar(level) {
-  const tab = ([name, page]) => h("a", { href: link(name), "aria-current": page === shownPage && "page" }, page.title);
+  const tab = ([name, page]) =>
+    h("a", { href: link(name), "aria-current": page === shownPage && "page" }, page.title);
   const light = { href: link(""), title: status.value?.health.sentence };
   return h(
     "header.top",

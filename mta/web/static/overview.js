@@ -27,7 +27,13 @@ export const overview = {
       problem(fault),
       h(".glance", { key: "glance", class: data && "with-chart" }, figures(status), data && throughput(data)),
       destinations(status, caller, parameters),
-      data && h(".columns", { key: "columns" }, h("div", series(data, parameters), hosts(data)), refusals(data, caller)),
+      data &&
+        h(
+          ".columns",
+          { key: "columns" },
+          h("div", series(data, parameters), hosts(data)),
+          refusals(data, caller),
+        ),
     ];
   },
 };
@@ -40,21 +46,39 @@ function health(status, level, caller) {
     "header.health",
     { class: tone, key: "health" },
     h("span.lamp"),
-    h("div", h("h1", { "aria-live": "polite" }, words), level !== "unknown" && h("p", status.health.sentence)),
-    interrupted > 0 && h("a.button", review, `Review ${counted(interrupted, "interrupted delivery", "interrupted deliveries")}`),
+    h(
+      "div",
+      h("h1", { "aria-live": "polite" }, words),
+      level !== "unknown" && h("p", status.health.sentence),
+    ),
+    interrupted > 0 &&
+      h(
+        "a.button",
+        review,
+        `Review ${counted(interrupted, "interrupted delivery", "interrupted deliveries")}`,
+      ),
     aside(caller.tenant && `Tenant ${caller.tenant} · `, `${toSecond(status.at)} ${api.zone}`),
   );
 }
 
 function figures({ counts, due, scheduled, overdue, sent_last_minute }) {
   const ended = counts.delivered + counts.failed + counts.expired;
-  const share = (count) => (ended ? `${((100 * count) / ended).toFixed(1)}% of ended mail` : "none has ended yet");
+  const share = (count) =>
+    ended ? `${((100 * count) / ended).toFixed(1)}% of ended mail` : "none has ended yet";
   const figure = (title, value, hint, state) =>
-    h("a.figure", { href: link("deliveries", { state }) }, h("span", title), h("strong", number(value)), aside(hint));
-  const waits = overdue ? h("b.late", `${number(overdue)} overdue`) : `${number(due)} due, ${number(scheduled)} later`;
+    h(
+      "a.figure",
+      { href: link("deliveries", { state }) },
+      h("span", title),
+      h("strong", number(value)),
+      aside(hint),
+    );
+  const waits = overdue
+    ? h("b.late", `${number(overdue)} overdue`)
+    : `${number(due)} due, ${number(scheduled)} scheduled`;
   return h(
     ".card.figures",
-    figure("Queued", counts.queued, waits, "queued"),
+    figure("Waiting", counts.queued + counts.sending, waits, "queued"),
     figure("Sent last minute", sent_last_minute, `${number(counts.sending)} in flight`, "sending"),
     figure("Delivered", counts.delivered, share(counts.delivered), "delivered"),
     figure("Failed", counts.failed, share(counts.failed), "failed"),

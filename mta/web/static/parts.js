@@ -6,7 +6,8 @@ import { LIMITS, number, sentence, shortNumber } from "./words.js";
 
 export const badge = ([words, tone]) => h("span.badge", { class: tone }, words);
 export const aside = (...words) => h("span.aside", words);
-export const loading = () => h(".loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+export const loading = () =>
+  h(".loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
 export const empty = (title, hint) => h(".empty", h("strong", title), h("p", hint));
 export const notice = (tone, ...words) => h(".notice", { class: tone, role: "alert", key: "notice" }, words);
 export const problem = (fault) => fault && notice("bad", sentence(fault.message));
@@ -46,17 +47,25 @@ export function card({ title, hint, tools }, ...children) {
 
 export function facts(entries) {
   const known = Object.entries(entries).filter(([, value]) => value);
-  return h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** Columns are { title, cell(item), class }. On a phone each row becomes a block, and the titles its labels. */
 export function table(columns, items, { key, below = () => null }) {
   const title = (column) => h("th", { scope: "col", class: column.class }, h("span", column.title));
-  const cell = (column, item) => h("td", { class: column.class, "data-title": column.title }, column.cell(item));
+  const cell = (column, item) =>
+    h("td", { class: column.class, "data-title": column.title }, column.cell(item));
   const rows = (item) => {
     const more = below(item);
     return [
-      h("tr", { key: key(item) }, columns.map((column) => cell(column, item))),
+      h(
+        "tr",
+        { key: key(item) },
+        columns.map((column) => cell(column, item)),
+      ),
       more && h("tr.below", { key: `below ${key(item)}` }, h("td", { colspan: columns.length }, more)),
     ];
   };
@@ -71,9 +80,11 @@ export function meter({ limit, used, allowed }) {
     "aria-valuemax": allowed,
     "--share": Math.min(1, used / allowed),
   };
+  const isBurst = limit === "per_minute" && used > allowed;
   return h(
     ".meter",
-    h("span", LIMITS[limit]),
+    { title: isBurst && "This limit is a pace: up to 10 seconds of it may leave at once, on top." },
+    h("span", isBurst ? "Pace + burst" : LIMITS[limit]),
     h("span.figures", h("b", shortNumber(used)), ` / ${shortNumber(allowed)}`),
     h(".bar", bar),
   );

@@ -3,13 +3,16 @@
 import * as api from "./api.js";
 import { h } from "./dom.js";
 import { aside, button, notice, table } from "./parts.js";
-import { counted, number, sentence, span, toMinute } from "./words.js";
+import { counted, localised, number, span } from "./words.js";
 
 const STALE = 409;
 
 /** `back` returns to the step that built the edit. */
 export async function preview(dialog, edit, back, { isAgain = false } = {}) {
-  const { version, changes, warnings, also_binding, impact } = await api.post("limits/preview", { edit, tz: api.zone });
+  const { version, changes, warnings, also_binding, impact } = await api.post("limits/preview", {
+    edit,
+    tz: api.zone,
+  });
   const confirm = async () => {
     try {
       const done = await api.post("limits/confirm", { edit, version, by: "dashboard" });
@@ -22,11 +25,26 @@ export async function preview(dialog, edit, back, { isAgain = false } = {}) {
   dialog.show({
     name: `preview of ${version}`,
     body: [
-      isAgain && notice("held", h("strong", "The rules changed meanwhile, so nothing was done."), " This is a new preview."),
-      section("What changes", changes.length ? difference(changes) : h("p", "Nothing: the rules already say so.")),
-      warnings.map((warning) => notice("warning", sentence(warning))),
+      isAgain &&
+        notice(
+          "held",
+          h("strong", "The rules changed meanwhile, so nothing was done."),
+          " This is a new preview.",
+        ),
+      section(
+        "What changes",
+        changes.length ? difference(changes) : h("p", "Nothing: the rules already say so."),
+      ),
+      warnings.map((warning) => notice("warning", h("strong", "Warning: "), warning)),
       changes.length > 0 && section("Mail that it touches", touched(impact)),
-      also_binding.length > 0 && section("Rules that still bind", h("ul.plain", also_binding.map((line) => h("li", line)))),
+      also_binding.length > 0 &&
+        section(
+          "Rules that still bind",
+          h(
+            "ul",
+            also_binding.map((line) => h("li", line)),
+          ),
+        ),
     ],
     buttons: back && button("Back", back),
     // An undo that changes nothing still steps back in the history.
@@ -38,8 +56,13 @@ export async function preview(dialog, edit, back, { isAgain = false } = {}) {
 /** Each line begins with add, change or remove. */
 export function difference(changes) {
   const line = (change) => {
-    const [verb, ...rest] = change.split(" ");
-    return h("li", h("b", { class: { add: "good", remove: "bad" }[verb] ?? "held" }, verb), " ", h("span", rest.join(" ")));
+    const [verb, ...rest] = localised(change).split(" ");
+    return h(
+      "li",
+      h("b", { class: { add: "good", remove: "bad" }[verb] ?? "held" }, verb),
+      " ",
+      h("span", rest.join(" ")),
+    );
   };
   return h("ul.difference", changes.map(line));
 }
@@ -48,17 +71,19 @@ const section = (title, body) => h("section", h("h3", title), body);
 
 function touched({ waiting, destinations, destinations_total: total }) {
   if (!total) return h("p", "No queued mail. It applies to what comes next.");
-  const drain = (at, words) => (at ? [h("b", span(Date.now(), at)), aside(toMinute(at))] : aside(words));
+  const drain = (at, words) => [at && h("b", span(Date.now(), at)), aside(words)];
   const columns = [
-    { title: "Destination", class: "lead", cell: (one) => [one.name, aside(`${number(one.waiting)} waiting`)] },
-    { title: "Drains now in", cell: (one) => drain(one.drained_at_before, one.sentence_before) },
+    {
+      title: "Destination",
+      class: "lead",
+      cell: (one) => [one.name, aside(`${number(one.waiting)} waiting`)],
+    },
+    { title: "Drain time now", cell: (one) => drain(one.drained_at_before, one.sentence_before) },
     { title: "After the edit", cell: (one) => drain(one.drained_at_after, one.sentence_after) },
   ];
-  const expiring = destinations.filter((one) => one.drained_at_after && one.sentence_after.includes("expire"));
   return [
     h("p", `${counted(waiting, "queued message")}, for ${counted(total, "destination")}.`),
     h(".framed", table(columns, destinations, { key: (one) => `${one.route} ${one.name}` })),
     total > destinations.length && aside(`And ${number(total - destinations.length)} more, with less mail.`),
-    expiring.map((one) => notice("warning", `${one.name}: ${one.sentence_after}`)),
   ];
 }

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { addRule, editLimits, pause, propose, targetOf } from "./edits.js";
 import { Listing, aside, badge, button, card, empty, heading, loading, problem, table } from "./parts.js";
 import { difference } from "./preview.js";
-import { VERDICTS, capital, counted, number, toSecond } from "./words.js";
+import { VERDICTS, capital, counted, localised, number, toSecond } from "./words.js";
 
 const REVISIONS = 20;
 const CHANGES_SHOWN = 4;
@@ -20,7 +20,8 @@ export const rules = {
   async load() {
     const { revisions } = await api.get("limits/history", { limit: REVISIONS });
     const hasPauseEnded = known?.written.some(({ rule }) => Date.parse(rule.paused) < Date.now());
-    if (!known || known.version !== (revisions[0]?.version ?? 0) || hasPauseEnded) known = await api.get("limits");
+    if (!known || known.version !== (revisions[0]?.version ?? 0) || hasPauseEnded)
+      known = await api.get("limits");
     return { ...known, revisions };
   },
 
@@ -32,7 +33,12 @@ export const rules = {
     ),
     problem(fault),
     data
-      ? h(".columns", { key: "columns" }, h("div", written(data, caller, parameters), shipped(data, caller, parameters)), history(data, caller))
+      ? h(
+          ".columns",
+          { key: "columns" },
+          h("div", written(data, caller, parameters), shipped(data, caller, parameters)),
+          history(data, caller),
+        )
       : !fault && loading(),
   ],
 };
@@ -52,22 +58,32 @@ function shipped({ shipped }, caller, parameters) {
     { title: "Shipped rules", hint: "Starting points. Yours override them, field by field." },
     shipped,
     new Listing("shipped", 8, parameters),
-    caller.is_admin && (({ label, rule }) => action("Override", label, () => editLimits(rule.name ?? label, targetOf(rule)))),
+    caller.is_admin &&
+      (({ label, rule }) => action("Override", label, () => editLimits(rule.name ?? label, targetOf(rule)))),
   );
 }
 
 function list(titles, entries, listing, actions) {
   const { shown, total } = listing.narrow(entries, ({ label, rule }) => `${label} ${rule.name ?? ""}`);
   const columns = [
-    { title: "Matches", class: "lead", cell: ({ label, rule }) => [h("code", label), rule.name && aside(rule.name)] },
-    { title: "Limits", class: "wide", cell: ({ words, rule }) => [rule.paused && [badge(VERDICTS.paused), " "], capital(words)] },
+    {
+      title: "Matches",
+      class: "lead matches",
+      cell: ({ label, rule }) => [h("code", label), rule.name && aside(rule.name)],
+    },
+    {
+      title: "Limits",
+      class: "wide",
+      cell: ({ words, rule }) => [rule.paused && [badge(VERDICTS.paused), " "], capital(localised(words))],
+    },
     ...(actions ? [{ title: "Actions", class: "actions", cell: actions }] : []),
   ];
   return card(
     { ...titles, tools: listing.searchBox(`Search ${titles.title.toLowerCase()}`) },
     shown.length
       ? table(columns, shown, { key: ({ label }) => label })
-      : listing.nothingFound() || empty("No rule of your own", "The shipped rules apply until you write one."),
+      : listing.nothingFound() ||
+          empty("No rule of your own", "The shipped rules apply until you write one."),
     listing.pager(total),
   );
 }
@@ -97,7 +113,13 @@ function history({ revisions }, caller) {
       changes.length > CHANGES_SHOWN && aside(`And ${number(changes.length - CHANGES_SHOWN)} more.`),
     );
   return card(
-    { title: "History", hint: "The newest first", tools: caller.is_admin && revisions.length > 0 && button("Undo", undo) },
-    revisions.length ? h("ol.timeline", revisions.map(revision)) : empty("No edit yet", "Each one is recorded here."),
+    {
+      title: "History",
+      hint: "The newest first",
+      tools: caller.is_admin && revisions.length > 0 && button("Undo", undo),
+    },
+    revisions.length
+      ? h("ol.timeline", revisions.map(revision))
+      : empty("No edit yet", "Each one is recorded here."),
   );
 }

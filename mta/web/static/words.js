@@ -3,7 +3,7 @@
 const LANGUAGE = "en-GB"; // That of the mta's own sentences, which stand beside these.
 
 const numbers = new Intl.NumberFormat(LANGUAGE);
-const shortNumbers = new Intl.NumberFormat(LANGUAGE, { notation: "compact", maximumSignificantDigits: 3 });
+const shortNumbers = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }); // 5M, not 5m.
 const minutes = new Intl.DateTimeFormat(LANGUAGE, { timeStyle: "short" });
 const seconds = new Intl.DateTimeFormat(LANGUAGE, { timeStyle: "medium" });
 const days = new Intl.DateTimeFormat(LANGUAGE, { day: "numeric", month: "short" });
@@ -17,6 +17,13 @@ export const sentence = (text) => capital(text).replace(/[^.]$/, "$&.");
 
 export const toMinute = (at) => dated(new Date(at), minutes);
 export const toSecond = (at) => dated(new Date(at), seconds);
+
+/** Some of the API's sentences hold a time in UTC. Not for a server's reply, which is shown as it came. */
+export function localised(text) {
+  return text.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d(?::\d\d)?) UTC/g, (_, day, time) =>
+    toSecond(`${day}T${time}Z`),
+  );
+}
 
 function dated(at, clock) {
   const isToday = at.toDateString() === new Date().toDateString();
@@ -35,7 +42,7 @@ export function span(from, to) {
 
 // For each term, its words and its tone. Waiting for a limit is no fault, so it is not in a warning colour.
 export const VERDICTS = {
-  empty: ["Idle", "quiet"],
+  empty: ["Caught up", "quiet"],
   draining: ["Sending", "good"],
   hourly_cap: ["Hourly cap", "held"],
   daily_cap: ["Daily cap", "held"],
