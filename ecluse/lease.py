@@ -1,4 +1,4 @@
-"""The terms of a session, on which statd and its children must agree.
+"""The timing of a session, on which statd and its children must agree.
 
 A lease is a duration. statd counts it from when it answers, and the child from when it asked, so the
 child's view ends first however late the messages are.
@@ -9,7 +9,6 @@ from math import inf
 LEASE = 5.0  # The longest, in seconds.
 RENEW_EVERY = 1.0
 TOKEN_LIFE = 2.0  # A token that is not started in this time goes back.
-AGED_SHARE = 10  # One grant, or start, in so many is for aged mail of a lower class.
 MARGIN = 0.02  # The share of a lease that the child gives up, for clocks that run at different speeds.
 
 

@@ -6,7 +6,7 @@ Another slot is asked for when jobs wait and every connection is busy.
 
 from heapq import heappop, nsmallest
 
-from ecluse.lease import AGED_SHARE
+from ecluse.limits.precedence import AGED_SHARE
 from ecluse.terms import Class
 from mtachild.backlog import IDLE_LIFE, Ask, Backlog, FlowQueue
 from mtachild.permits import Job
@@ -88,7 +88,9 @@ def _ask_for_tokens(backlog: Backlog[Job]) -> None:
     while backlog.hungry:
         queue = backlog.hungry[0][2]
         room = horizon - backlog.tokens - backlog.promised if running_low else 0
-        if queue.rank == Class.TRANSACTIONAL:  # It never waits for the tokens of other mail to be used.
+        if (
+            queue.flow.mail_class is Class.TRANSACTIONAL
+        ):  # It never waits for the tokens of other mail to be used.
             room = max(room, 1 + horizon // 4 - queue.tokens)
         wanted = 0 if queue.token_ask else len(queue.jobs) - queue.tokens
         if wanted and room <= 0:
@@ -151,7 +153,7 @@ def _precedence(rank: int, urgent: bool) -> int:
 def _is_urgent(queue: FlowQueue[Job]) -> bool:
     backlog = queue.backlog
     return (
-        queue.rank == Class.TRANSACTIONAL
+        queue.flow.mail_class is Class.TRANSACTIONAL
         and not backlog.usable
         and not any(a.urgent for a in backlog.slot_asks)
     )

@@ -1,7 +1,7 @@
 """One path's waiting jobs, with the tokens and slots that the child holds for them.
 
-Jobs start by class, then in the order given. A flow that has no token holds up no other, and every tenth
-start goes to aged mail of a lower class. A flow never keeps more tokens than it has jobs.
+Jobs start by rank, then in the order given. A flow that has no token holds up no other, and every tenth
+start goes to aged mail of a worse rank. A flow never keeps more tokens than it has jobs.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ from itertools import count
 from math import inf
 from typing import Generic
 
-from ecluse.lease import AGED_SHARE, TOKEN_LIFE
-from ecluse.terms import Class, Flow, Path
+from ecluse.lease import TOKEN_LIFE
+from ecluse.limits.precedence import AGED_SHARE, RANKS
+from ecluse.terms import Flow, Path
 from ecluse.v1.stat_pb2 import FromChild
 from ecluse.v1.terms_pb2 import Hold, Terms
 from mtachild.permits import Event, HandBack, Job, Slot, Wake
@@ -81,7 +82,7 @@ class Backlog(Generic[Job]):
         self.terms = Terms(max_connections=1)  # Until statd says.
         self.quota = 0
         self.queues: dict[Flow, FlowQueue[Job]] = {}
-        self.waiting = [0] * len(Class)
+        self.waiting = [0] * RANKS
         self.ready: list[tuple[int, int, FlowQueue[Job]]] = []  # A heap of the flows that have tokens.
         self.hungry: list[tuple[int, int, FlowQueue[Job]]] = []  # And of those that may want some.
         self.aged: dict[int, dict[FlowQueue[Job], None]] = {}  # By rank, in turn.
@@ -153,8 +154,8 @@ class Backlog(Generic[Job]):
         return job
 
     def aged_queue(self) -> FlowQueue[Job] | None:
-        """The flow whose turn it is, among those with aged mail that a better class is ahead of."""
-        best = next((rank for rank, waiting in enumerate(self.waiting) if waiting), len(Class))
+        """The flow whose turn it is, among those with aged mail that a better rank is ahead of."""
+        best = next((rank for rank, waiting in enumerate(self.waiting) if waiting), RANKS)
         for rank, queues in self.aged.items():
             while rank > best and queues:
                 queue = next(iter(queues))
@@ -186,7 +187,7 @@ class Backlog(Generic[Job]):
 
     def withdraw(self) -> list[Job]:
         jobs = sorted(entry for queue in self.queues.values() for entry in queue.jobs)
-        self.waiting = [0] * len(Class)
+        self.waiting = [0] * RANKS
         for queue in self.queues.values():
             queue.jobs.clear()
             self._shrunk(queue)

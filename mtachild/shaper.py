@@ -13,6 +13,7 @@ from math import inf
 from typing import Generic
 
 from ecluse.lease import RENEW_EVERY, Lease
+from ecluse.limits.precedence import rank_of
 from ecluse.messages import path_message
 from ecluse.terms import Flow, Path
 from ecluse.v1.stat_pb2 import FromChild, Grant, Greeting, ToChild
@@ -227,14 +228,14 @@ class Shaper(Generic[Job]):
             self._numbered[backlog.id] = backlog
             desk.message.paths.add(id=backlog.id, path=path_message(flow.path))
             self._sweep_at = min(self._sweep_at, now + RENEW_EVERY)
-        queue = FlowQueue(next(desk.numbers), flow, int(flow.mail_class), backlog)
+        queue = FlowQueue(next(desk.numbers), flow, rank_of(flow), backlog)
         self._queues[flow] = backlog.queues[flow] = queue
         desk.message.flows.add(
             id=queue.id,
             path=backlog.id,
             domain=flow.domain,
             tenant=flow.tenant,
-            mail_class=queue.rank,
+            mail_class=flow.mail_class,
             retry=flow.retry,
         )
         return queue

@@ -55,6 +55,7 @@ class Counters(msgspec.Struct):
     climb: Climb | None
     lift: int
     connections: int
+    rate: float | None
 
 
 class Cap(NamedTuple):
@@ -99,6 +100,8 @@ class Budget:
         paces = [rate for rate in spreads if rate * BURST >= 1]
         pace = min([*paces, limits.per_minute / 60 if limits.per_minute else inf])
         spread = min((rate for rate in spreads if rate * BURST < 1), default=inf)
+        if min(pace, spread) < (self.rate or inf):
+            self.tally.restart_minute()  # Or the old pace's last minute would stop all mail for the next.
         self.rate = min(pace, spread) if min(pace, spread) < inf else None
         self._set_pace(pace, now, empty_at, debt)
         self._set_spread(spread, now)
@@ -214,7 +217,8 @@ class Budget:
         self._fill(now)
         pace, spread = (bucket.level if bucket else inf for bucket in (self._pace, self._spread))
         use = (now, cells(self.tally), cells(self.cold), self.tally.inherited_at, pace, spread)
-        return msgspec.msgpack.encode(Counters(*use, self.condition, self.climb, self.lift, self.connections))
+        state = (self.condition, self.climb, self.lift, self.connections, self.rate)
+        return msgspec.msgpack.encode(Counters(*use, *state))
 
     @classmethod
     def rebuild(cls, key: BudgetKey, limits: Limits, exported: bytes) -> "Budget":
@@ -227,7 +231,7 @@ class Budget:
                     tally.spend(date, count)
         budget.tally.inherited_at = counters.inherited_at
         budget.condition, budget.climb = counters.condition, counters.climb
-        budget.lift, budget.connections = counters.lift, counters.connections
+        budget.lift, budget.connections, budget.rate = counters.lift, counters.connections, counters.rate
         budget.revise(limits, counters.now)
         for bucket, level in ((budget._pace, counters.pace_level), (budget._spread, counters.spread_level)):
             if bucket:

@@ -90,6 +90,11 @@ class Tally:
         self.latest = max(self.latest, date)
         self._next_change = -inf
 
+    def restart_minute(self) -> None:
+        """Let what has been spent count against the hour and the day only."""
+        self._minute.expire(inf, self._hour)
+        self._next_change = -inf
+
     def used(self, span: Span, now: float) -> int:
         if now >= self._next_change:
             self._next_change = min(

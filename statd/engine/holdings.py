@@ -1,5 +1,6 @@
 """Keep what sessions hold counted in the budgets that the rules give it, as both change."""
 
+from ecluse.limits.precedence import rank_of
 from ecluse.limits.spec import Limits
 from ecluse.terms import Class, Flow, Path
 from ecluse.v1.stat_pb2 import NewFlow
@@ -32,7 +33,7 @@ class Holdings:
     def add_flow(self, session: Session, new: NewFlow) -> None:
         path, mail_class = session.paths[new.path], _CLASSES[new.mail_class]
         flow = Flow(path.path, new.domain, new.tenant, mail_class, new.retry)
-        used = session.flows[new.id] = FlowInUse(new.id, session, path, flow, mail_class)
+        used = session.flows[new.id] = FlowInUse(new.id, session, path, flow, mail_class, rank_of(flow))
         path.flows[used] = None
 
     def submit(self, ask: Ask, now: float) -> None:
@@ -61,7 +62,7 @@ class Holdings:
                     self._match_flow(flow, now)
             if path.slots and limits != _limits_of(path):
                 self._outbox[path.session].revoked_paths.append(path.id)
-        for ask in sorted(asks, key=lambda ask: ask.flow.mail_class):
+        for ask in sorted(asks, key=lambda ask: ask.flow.rank):
             self.submit(ask, now)
 
     def settle(self, flow: FlowInUse, spent: int, unused: int, now: float) -> None:

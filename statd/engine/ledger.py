@@ -83,7 +83,7 @@ class Ledger:
     def open(self, name: str, tally: Tally, now: float) -> Account:
         """Start to keep a tally. What it counted before it had a cap is written once."""
         account = Account(name)
-        if self._inherited.pop(name, None) is None:
+        if self._inherited.pop(name, None) is None and tally.latest > -inf:
             history: Counter[int] = Counter()
             for date, count in tally.cells(Span.DAY, now):
                 history[int(date // 60)] += count

@@ -50,6 +50,7 @@ class FlowInUse:
     path: PathInUse
     flow: Flow
     mail_class: Class
+    rank: int
     gates: tuple[Gate, ...] = ()  # Found at its first ask.
     out: int = 0
     forgotten: bool = False
@@ -75,6 +76,7 @@ class Ask:
     urgent: bool
     waits_in: WaitList | None = None
     earmarks: dict[Gate, int] = field(default_factory=dict)  # The gate's revision when the token was taken.
+    by_age: bool = False  # It was picked ahead of its rank.
     first_for_slot: bool = False  # It came first for a slot, and went to wait for its token.
     told_of_tokens: bool = False
     told_of_slots: bool = False

@@ -1,7 +1,7 @@
 """The order in which waiting asks are served.
 
-By class; within a class, tenants in turn; within a tenant, hosts in turn, then their flows. Every tenth
-grant goes to aged mail of the lower classes, which take turns for it in the same way. Turns are
+By rank; within a rank, tenants in turn; within a tenant, hosts in turn, then their flows. Every tenth
+grant goes to aged mail of the worse ranks, which take turns for it in the same way. Turns are
 remembered while nobody waits, since at a slow pace the asks come and go between two tokens.
 """
 
@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ecluse.lease import AGED_SHARE
+from ecluse.limits.precedence import AGED_SHARE
 
 if TYPE_CHECKING:
     from statd.engine.sessions import Ask
@@ -21,7 +21,7 @@ MOST_REMEMBERED = 256  # Members of a group that wait for nothing.
 
 
 class _Group:
-    """A class, a tenant within it, a host within that, or one of its flows."""
+    """A rank, a tenant within it, a host within that, or one of its flows."""
 
     __slots__ = ("asks", "listed", "members", "served", "size", "turns")
 
@@ -55,14 +55,14 @@ class _Group:
 
 
 class WaitList:
-    __slots__ = ("_arrivals", "_classes", "_grants", "size", "urgent")
+    __slots__ = ("_aged_grant", "_arrivals", "_grants", "_ranks", "size", "urgent")
 
     def __init__(self) -> None:
         self.size = 0
         self.urgent = 0
-        self._classes: dict[tuple[bool, int], _Group] = {}  # An aged ask is under both False and True.
+        self._ranks: dict[tuple[bool, int], _Group] = {}  # An aged ask is under both False and True.
         self._arrivals = 0
-        self._grants = 0
+        self._grants = self._aged_grant = 0
 
     def add(self, ask: Ask) -> None:
         self._arrivals += 1
@@ -90,33 +90,37 @@ class WaitList:
     def note_served(self, ask: Ask) -> None:
         """Send the tenant, host and flow of an ask to the back of their turns."""
         self._grants += 1
+        if ask.by_age:
+            self._aged_grant = self._grants
         for groups in self._groups_of(ask):
             for group in groups:
                 group.served = self._grants
 
     def first(self) -> Ask:
-        return self._classes[False, self._best_class()].first()
+        return self._ranks[False, self._best_rank()].first()
 
     def aged_turn(self) -> Ask | None:
-        """The aged ask that goes before `first`, if this is a tenth grant."""
-        if (self._grants + 1) % AGED_SHARE:
+        """The aged ask that goes before `first`, if nine others have since the last such."""
+        if self._grants < self._aged_grant + AGED_SHARE - 1:
             return None
-        best = self._best_class()
-        lower = [
-            group for (aged, rank), group in self._classes.items() if aged and rank > best and group.size
-        ]
-        return min(lower, key=lambda group: group.served).first() if lower else None
+        best = self._best_rank()
+        lower = [group for (aged, rank), group in self._ranks.items() if aged and rank > best and group.size]
+        if not lower:
+            return None
+        ask = min(lower, key=lambda group: group.served).first()
+        ask.by_age = True
+        return ask
 
-    def _best_class(self) -> int:
-        return min(rank for (_, rank), group in self._classes.items() if group.size)
+    def _best_rank(self) -> int:
+        return min(rank for (_, rank), group in self._ranks.items() if group.size)
 
     def _groups_of(self, ask: Ask) -> list[tuple[_Group, ...]]:
         flow, grants = ask.flow.flow, self._grants
         found: list[tuple[_Group, ...]] = []
         for aged in (False, True) if ask.aged else (False,):
-            if (aged, flow.mail_class) not in self._classes:
-                self._classes[aged, flow.mail_class] = _Group(0)
-            rank = self._classes[aged, flow.mail_class]
+            if (aged, ask.flow.rank) not in self._ranks:
+                self._ranks[aged, ask.flow.rank] = _Group(0)
+            rank = self._ranks[aged, ask.flow.rank]
             tenant = rank.member(flow.tenant, grants)
             host = tenant.member(ask.flow.session.host, grants)
             found.append((rank, tenant, host, host.member(flow, grants)))

@@ -60,9 +60,8 @@ def main(batch=50):
     sessions = [engine.open(Hello(host=f"host-{n // 10}", child=str(n)), now) for n in range(SESSIONS)]
     began = time.process_time()
     asks = sum(exchange(engine, session, introduction(n), now) for n, session in enumerate(sessions))
-    print(
-        f"{engine.budget_count:,} budgets; a first ask takes {(time.process_time() - began) / asks * 1e6:.0f} µs"
-    )
+    each = (time.process_time() - began) / asks
+    print(f"{engine.budget_count:,} budgets; a first ask takes {each * 1e6:.0f} µs")
     began, tokens = time.process_time(), 0
     for spent in (1, batch):
         for first in range(0, FLOWS, FLOWS_IN_A_MESSAGE):

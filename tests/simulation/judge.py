@@ -91,8 +91,8 @@ def _broken_caps(world, index, rule):
                 )
                 forms = versions(world, index, arrival.started_at - GRACE - MINUTE, arrival.at)
                 allowed = max(caps(form, mail_class).get((span, cold), inf) for form in forms)
-                if last - first + 1 - overtook > allowed + 1e-6:
-                    yield f"{last - first + 1} messages in {span} s under {rule.label}, which allows {allowed:.0f}"
+                if (seen := last - first + 1) - overtook > allowed + 1e-6:
+                    yield f"{seen} messages in {span} s under {rule.label}, which allows {allowed:.0f}"
 
 
 def _broken_connections(world, index, rule):
@@ -100,7 +100,9 @@ def _broken_connections(world, index, rule):
         if socket.path.mx != rule.mx and socket.path.relay != rule.relay:
             continue
         forms = versions(world, index, socket.opened_at - GRACE, socket.opened_at)
-        beside = sum(not _is_counted_apart(world, other, socket.opened_at) for other in socket.beside)
+        beside = sum(
+            free or not _is_counted_apart(world, other, socket.opened_at) for other, free in socket.beside
+        )
         if beside >= max(form.max_connections for form in forms):
             yield f"{beside + 1} connections under {rule.label}"
         if socket.messages > max(
@@ -110,7 +112,7 @@ def _broken_connections(world, index, rule):
 
 
 def _is_counted_apart(world, socket, now):
-    """A frozen or cut-off host can leave a socket open for longer than statd can know of it."""
+    """A frozen host, or a cut-off one that awaits a reply, can keep a socket for longer than statd knows."""
     new_leader = any(socket.opened_at < since <= now for since in world.statd.leaders)
     return socket.stranded_at <= now and (new_leader or now > socket.stranded_at + STRANDED_FOR)
 

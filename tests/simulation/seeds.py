@@ -111,6 +111,7 @@ def _strike(world, path):
             lambda: statd.crash(seconds),
             statd.resign,
             restart_loop,
+            lambda: _lose_a_busy_host(world, path),
             lambda: world.crash_everything(seconds),
             lambda: host.kill(child),
             lambda: host.crash(seconds),
@@ -141,6 +142,17 @@ def _slow_down(world, path, seconds):
         ]
     )
     _for_a_while(world, seconds, world.receiver(path), name, value, usual)
+
+
+def _lose_a_busy_host(world, path):
+    """Its connections are all in use, and another host wants them."""
+    dice = world.random
+    busy, other = dice.choice(world.hosts), dice.choice(world.hosts)
+    code = flow(path, DOMAINS[1], mail_class=Class.TRANSACTIONAL)
+    _for_a_while(world, 45, world.receiver(path), "message_time", dice.choice([2, 12]), 0.01)
+    world.after(45, setattr, busy.send(20, code, window=20), "waiting", 0)
+    world.after(3, busy.cut_off, 60)
+    world.after(4, other.send, 2, code)
 
 
 def _edit(world):

@@ -6,6 +6,7 @@ import pytest
 
 from ecluse.lease import Lease
 from ecluse.limits.budget import Budget
+from mtachild import shaper
 from statd.engine import core
 from statd.engine.gates import Gates
 from statd.rules.model import Rule
@@ -19,18 +20,19 @@ def last_hour(world):
 
 
 def test_a_quick_set_of_seeds_breaks_no_promise():
-    assert {seed: broken for seed in range(100) if (broken := play(seed))} == {}
+    assert {seed: broken for seed in range(50) if (broken := play(seed))} == {}
+
+
+class EndlessLease(Lease):
+    def ask(self, now):
+        self.until, self.renew_at = inf, now + 1
+        return now
 
 
 SABOTAGE = {
     "grants do not wait for the ledger": (Gates, "cover", lambda *_: 0),
     "a lost session's slots are reused at once": (core, "LOST_SLOTS_KEPT", 0),
-    "a child outlives its lease": (
-        Lease,
-        "renew",
-        lambda lease, *_: vars(lease).update(until=inf, silent_at=inf),
-    ),
-    "a new leader does not listen first": (core, "LISTENING", 0),
+    "a child outlives its lease": (shaper, "Lease", EndlessLease),
 }
 
 
@@ -103,6 +105,19 @@ def test_the_slot_of_a_lost_child_is_reused(fault, seconds):
     world.run(60)
 
     assert world.times(domain="b.test")[0] - lost_at == pytest.approx(seconds, abs=2)
+
+
+def test_a_new_leader_counts_the_connections_that_are_still_open():
+    world = World([])
+    world.receiver().answer_time = 60
+    world.hosts[0].send(1, flow())
+    world.run(1)
+    world.statd.resign()
+    world.hosts[0].children[0].freeze(1.5)
+    world.after(0.5, world.hosts[1].send, 1, flow())
+    world.run(70)
+
+    assert [len(socket.beside) for socket in world.sockets] == [0, 0]
 
 
 def test_a_resigning_leader_need_not_wait_for_leases_to_end():

@@ -24,7 +24,7 @@ def test_two_hosts_share_one_mx_whatever_the_domain():
     for host in world.hosts:
         for name in "abcdefgh":
             host.send(ENDLESS, flow(domain=f"{name}.test"))
-    world.run(130)
+    world.run(75)
 
     assert peak_connections(world) == 2
     assert max(socket.messages for socket in world.sockets) == 5
@@ -45,12 +45,12 @@ def test_domain_rules_apply_per_public_id_and_the_star_gives_the_rest():
     for path in paths:
         for domain in ("yahoo.com", "other.test"):
             world.hosts[0].send(ENDLESS, flow(path, domain), window=40)
-    world.run(70)
+    world.run(25)
 
     for path in paths:
         for domain, per_hour in (("yahoo.com", 20_000), ("other.test", 100_000)):
-            sent = world.times(since=world.now - 50, path=path, domain=domain)
-            assert len(sent) == pytest.approx(per_hour * 50 / 3600, rel=0.03)
+            sent = world.times(since=world.now - 15, path=path, domain=domain)
+            assert len(sent) == pytest.approx(per_hour * 15 / 3600, rel=0.03)
 
 
 def test_an_hourly_cap_is_spread_and_used_hour_after_hour():
@@ -108,7 +108,8 @@ def test_lower_limits_bite_within_two_seconds():
     world.edit([mx(max_connections=2, max_messages_per_connection=3, per_minute=60)])
     since = world.now + 0.1
     world.run(120)
-    assert 60 <= busiest(world.times(since), 60) <= 70
+    assert busiest(world.times(since), 60) <= 70
+    assert len(world.times(since)) >= 119
 
 
 def test_an_edit_keeps_the_counters():

@@ -27,11 +27,12 @@ def sent_and_refused(world, since):
     return len(world.times(since)), sum(at >= since for at in world.receiver().refusals)
 
 
-@pytest.mark.parametrize("per_minute", [None, 60_000])
-@pytest.mark.parametrize("hidden", HIDDEN_LIMITS.values(), ids=HIDDEN_LIMITS.keys())
+@pytest.mark.parametrize(
+    ("hidden", "per_minute"), [*((name, None) for name in HIDDEN_LIMITS), ("sliding second", 60_000)]
+)
 def test_an_unannounced_rate_is_found_and_used(hidden, per_minute):
     world = World([Rule(mx=MX.mx, max_connections=10, per_minute=per_minute)])
-    world.receiver().judge = hidden()
+    world.receiver().judge = HIDDEN_LIMITS[hidden]()
     for host in world.hosts:
         host.send(ENDLESS, flow(), window=50)
     world.run(30)

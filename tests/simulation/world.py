@@ -261,6 +261,8 @@ class Child:
         if self.world.now >= self.frozen_until:
             self.frozen_until = self.world.now + seconds
             self.strand()
+            for courier in self.couriers.values():
+                courier.socket.frozen_until = self.frozen_until
 
     def strand(self):
         for courier in self.couriers.values():
@@ -325,11 +327,10 @@ class Courier:
         if self.world.now < max(child.host.cut_until, child.host.lag_until):
             self.socket.stranded_at = self.world.now
         self._started_at = self.world.now
-        self._waiting = False
         self._later(self.receiver.connect_time, self._greeted)
 
     def wake(self):
-        if self._waiting:
+        if self.socket.idle:
             self._next()
 
     def _later(self, seconds, action, *arguments):
@@ -364,10 +365,10 @@ class Courier:
 
     def _next(self):
         self.job = self.shaper.next(self.slot, self.child.clock)
-        self._waiting = self.job is Next.WAIT
+        self.socket.idle = self.job is Next.WAIT
         if self.job is Next.CLOSE:
             self._later(self.receiver.connect_time, self._closed)
-        elif not self._waiting:
+        elif not self.socket.idle:
             self._started_at = self.world.now
             self._later(self.receiver.time_to_dot(), self._dot)
 
@@ -487,10 +488,14 @@ class Arrival(NamedTuple):
 class Socket:
     path: Path
     opened_at: float
-    beside: list["Socket"]  # Those that were open then.
+    beside: list[
+        tuple["Socket", bool]
+    ]  # Those that were open then, and whether their child could close them.
     complaint: int | None
     messages: int = 0
     stranded_at: float = inf  # When its host froze, or lost touch with statd.
+    idle: bool = False
+    frozen_until: float = -inf
 
 
 class Receiver:
@@ -511,7 +516,9 @@ class Receiver:
         complaint = Feedback.TOO_MANY_CONNECTIONS if accepted >= self.max_connections else self.greeting
         if complaint is not None:
             self.refusals.append(self.world.now)
-        socket = Socket(path, self.world.now, list(self.open_sockets), complaint)
+        now = self.world.now
+        beside = [(other, other.idle and now > other.frozen_until) for other in self.open_sockets]
+        socket = Socket(path, now, beside, complaint)
         self.open_sockets.append(socket)
         self.world.sockets.append(socket)
         return socket
