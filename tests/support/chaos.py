@@ -163,6 +163,7 @@ class Chaos:
         self._accepted = {}
         self._submitting = True
         self._repeats = 0
+        self._struck = set()  # Any other daemon must be running.
         self._recoveries = defaultdict(list)  # By fault: seconds from its repair to the next arrival.
         self._began = time.monotonic()
 
@@ -272,9 +273,10 @@ class Chaos:
             await asyncio.sleep(dice.uniform(0, self._longest_fault / 4))
             seconds = self._longest_fault * dice.choice([0.1, 0.25, 0.5, 1]) * dice.uniform(0.7, 1)
             node = mta or await self._until(self._leader, "a leader")
-            node.check()
+            self._struck.add(node)
             self._note(f"{fault} ({node.name}, {seconds:.1f} s)")
             await getattr(self._faults, fault)(node, seconds)
+            self._struck.remove(node)
             self._recoveries[fault].append(await self._flowing())
             await self._breathe()
             self._note(f"{fault} ({node.name}) is over")
@@ -324,9 +326,14 @@ class Chaos:
         await self._until(lambda: self._internet.arrived() >= enough, "more mail")
 
     async def _until(self, predicate, what):
+        def checked():
+            for node in set(self._installation.nodes) - self._struck:
+                node.check()
+            return predicate()
+
         try:
-            return await eventually(predicate, PATIENCE, 0.1)
-        except AssertionError as error:
+            return await eventually(checked, PATIENCE, 0.1)
+        except (AssertionError, EcluseError) as error:
             error.add_note(f"Waiting for {what}. The logs are in {self._installation.folder}.")
             raise
 
