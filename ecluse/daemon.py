@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import ctypes
 import functools
+import gc
 import json
 import logging
 import os
@@ -68,6 +69,8 @@ def run(serve: Callable[[asyncio.Event], Awaitable[None]], process: str = "") ->
     """Run `serve(stop)`; SIGTERM and SIGINT set `stop`. A fault that the operator can mend exits with 1."""
     set_up_logging(process or getattr(serve, "func", serve).__module__.partition(".")[0])
     _raise_open_file_limit()
+    # A full collection stops the loop, for 0.2 s with 10,000 lanes, and we make few cycles: let it be rare.
+    gc.set_threshold(5000, 10, 100)
     failed = False
     try:
         uvloop.run(_serve_with_signals(serve))

@@ -149,16 +149,14 @@ class Intake:
     async def _commit(self, link: Link, requests: list[_Request]) -> None:
         for group in _groups(requests):
             try:
-                await _write(link, [rows for rows, _ in group])
+                stored = await _store(link, group)
             except Exception as error:
-                for _, committed in group:
-                    if not committed.done():
-                        committed.set_exception(error)
+                for _, committed in _awaited(group):
+                    committed.set_exception(error)
             else:
-                self._announce([rows for rows, _ in group])
-                for _, committed in group:
-                    if not committed.done():
-                        committed.set_result(None)
+                self._announce([rows for rows, _ in stored])
+                for _, committed in _awaited(stored):
+                    committed.set_result(None)
 
     def _announce(self, written: list[_Rows]) -> None:
         for rows in written:
@@ -192,19 +190,41 @@ def _add_content(rows: _Rows, submission: Submission, ids: Iterator[int]) -> int
 def _groups(requests: list[_Request]) -> Iterator[list[_Request]]:
     group: list[_Request] = []
     size = 0
-    for rows, committed in requests:
+    for request in requests:
         if size > GROUP_BYTES:
             yield group
             group, size = [], 0
-        if not committed.cancelled():  # Its caller was told to try again, and will.
-            group.append((rows, committed))
-            size += rows.size
-    if group:
-        yield group
+        group.append(request)
+        size += request[0].size
+    yield group
 
 
-async def _write(database: Link | Connection, group: list[_Rows]) -> None:
-    await database.execute(
+def _awaited(requests: list[_Request]) -> list[_Request]:
+    return [request for request in requests if not request[1].cancelled()]
+
+
+async def _store(link: Link, requests: list[_Request]) -> list[_Request]:
+    """Commit only for callers that still wait: the others were told to try again, and will.
+
+    Hence the explicit transaction. A lone statement that timed out could still be committed later.
+    """
+    while requests := _awaited(requests):
+        async with link.acquire() as connection:
+            await connection.execute("BEGIN")
+            try:
+                await _write(connection, [rows for rows, _ in requests])
+            except BaseException:
+                link.terminate()  # A ROLLBACK would wait for a frozen server a second time.
+                raise
+            complete = len(_awaited(requests)) == len(requests)
+            await connection.execute("COMMIT" if complete else "ROLLBACK")
+        if complete:
+            break
+    return requests
+
+
+async def _write(connection: Connection, group: list[_Rows]) -> None:
+    await connection.execute(
         SQL["accept"],
         *columns((row for rows in group for row in rows.contents), 10),
         *columns((row for rows in group for row in rows.deliveries), 7),

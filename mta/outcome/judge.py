@@ -62,7 +62,9 @@ class Judge:
         if outcome.feedback in (Feedback.THROTTLED, Feedback.TOO_MANY_CONNECTIONS):
             seat.window.gate.throttled_at = now
         if reason := _reason_to_rest(outcome, judgement.cause, abandoned):
-            self._planner.traffic.rest(path, reason, f"{path.mx}: {reply}", now)
+            # Every tenant with mail for this path will read it, and a reply may quote a recipient.
+            said = " ".join("<address>" if "@" in word else word for word in str(reply).split())
+            self._planner.traffic.rest(path, reason, f"{path.mx}: {said}", now)
         refusal = results.Refusal(path, reply, judgement.cause, outcome.fate, judgement.suppresses)
         retries = self._services.config.mta.retries
         self._settler.add(results.after(ticket, refusal, retries, random.random(), now), refusal)

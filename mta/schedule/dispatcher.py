@@ -147,7 +147,7 @@ class Dispatcher:
                 else:
                     self._keep_back(ticket, place, suppressed, now)
         for child, assignments in orders.items():
-            child.link.send(Order(assignments=assignments.values()))
+            child.pipe.send(Order(assignments=assignments.values()))
 
     def _keep_back(self, ticket: Ticket, place: Place, suppressed: str | None, now: float) -> None:
         """Settle a delivery that no child will see. It uses no token."""
