@@ -1,4 +1,4 @@
-"""Go through a long list without making transactional mail wait for the end of it."""
+"""Go through a long list without making transactional mail, or a grant, wait for the end of it."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-SLICE = 0.002  # Seconds of work between two turns of the loop.
+SLICE = 0.001  # Seconds of work between two turns of the loop.
 
 
 async def politely(items: Iterable[Item]) -> AsyncIterator[Item]:

@@ -1,14 +1,12 @@
 """Put rules, budgets and statistics in the form in which the admin calls return them."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from ecluse.limits.spec import BudgetKey
 from ecluse.messages import flow_from, path_from
+from ecluse.slices import politely
 from ecluse.terms import Flow
 from ecluse.v1 import admin_pb2 as admin
 from ecluse.v1 import terms_pb2
@@ -19,10 +17,6 @@ from statd.rules.match import Bound, Rulebook
 from statd.rules.model import Rule
 from statd.rules.shipped import SHIPPED
 from statd.rules.words import describe
-
-SLICE = 0.001  # How long a view may keep grants waiting, in seconds.
-
-T = TypeVar("T")
 
 
 def rule_text(rule: Rule) -> admin.RuleText:
@@ -40,7 +34,7 @@ def rules(document: Document, version: int) -> admin.Rules:
 
 
 async def terms(paths: Iterable[terms_pb2.Path], book: Rulebook, now: float) -> list[terms_pb2.Terms]:
-    return [book.for_path(path_from(path), now).terms async for path in _in_slices(paths)]
+    return [book.for_path(path_from(path), now).terms async for path in politely(paths)]
 
 
 async def snapshot(
@@ -53,7 +47,7 @@ async def snapshot(
     """How these flows stand under `book`, which is the one in force or that of a previewed edit."""
     view = admin.Snapshot()
     indexes: dict[BudgetKey, int] = {}
-    async for message in _in_slices(flows):
+    async for message in politely(flows):
         flow, now = flow_from(message), clock()
         path_rules, budgets = book.for_path(flow.path, now), book.for_flow(flow, now)
         for budget in budgets:
@@ -114,12 +108,3 @@ def _budget(budget: Bound, engine: Engine, now: float) -> admin.BudgetView:
 
 def _limits(book: Rulebook, flow: Flow, now: float) -> object:
     return {key: limits for key, limits, _ in book.for_flow(flow, now)}, book.for_path(flow.path, now).terms
-
-
-async def _in_slices(items: Iterable[T]) -> AsyncIterator[T]:
-    slice_ends = time.monotonic() + SLICE
-    for item in items:
-        if time.monotonic() > slice_ends:
-            await asyncio.sleep(0)
-            slice_ends = time.monotonic() + SLICE
-        yield item
