@@ -121,7 +121,8 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Exit codes: 0 done, 1 failed or refused, 2 wrong usage, 3 no mta available, 4 token refused.",
+    epilog="Exit codes: 0 done, 1 failed or refused, 2 wrong usage, 3 no mta available, 4 token refused,"
+    " 5 critical health.",
 )
 @_config_option
 @click.version_option(package_name="ecluse", prog_name="ecluse")

@@ -38,16 +38,14 @@ def command(client: "Client", /, mail_class: str | None, as_json: bool, **query:
     if as_json:
         print_json(answer)
         return
-    heading = "{address}: {class} mail of the tenant {tenant}, by the route {route}, from {host}".format_map(
-        answer
-    )
+    heading = "{address}: {class} mail of the tenant {tenant}, by the route {route}, from the mta {host}"
     exchangers = [(mx["name"], mx["preference"], mx["addresses"]) for mx in answer["exchangers"]]
     suppressions = [
         (entry["reason"], entry["tenant"] or "all", entry["topic"] or "all", entry["detail"])
         for entry in answer["suppressions"]
     ]
     sections = [
-        f"{harmless(heading)}\n{harmless(answer['sentence'])}",
+        f"{harmless(heading.format_map(answer))}\n{harmless(answer['sentence'])}",
         format_table(["MX", "Preference", "Addresses"], exchangers),
         format_table(["From", "To", "Now"], map(_path_row, answer["paths"])),
         format_table(["Budget", "Limit", "Value", "Used", "Set by"], _budget_rows(answer["budgets"])),

@@ -1,8 +1,12 @@
 """ecluse status"""
 
 import contextlib
+import itertools
+import math
+import shutil
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -47,7 +51,10 @@ def command(client: Client, /, watch: bool, as_json: bool, **query: object) -> N
             _watch(client, query, as_json)
         return
     status = client.get("/v1/status", **query)
-    _show(status, as_json)
+    if as_json:
+        print_json(status)
+    else:
+        click.echo("\n".join(_lines(status, query["search"])))
     if status["health"]["level"] == "critical":
         sys.exit(CRITICAL_EXIT)
 
@@ -60,33 +67,48 @@ def _watch(client: Client, query: dict[str, object], as_json: bool) -> None:
         except (NoAnswer, ApiError) as error:
             if error.exit_code != NoAnswer.exit_code:
                 raise
-            click.clear()
-            click.echo(f"ecluse: {harmless(str(error))}", err=True)
+            _redraw([f"ecluse: {harmless(str(error))}"], err=as_json)
         else:
-            click.clear()
-            _show(status, as_json)
+            if as_json:
+                print_json(status)
+            else:
+                _redraw(list(_lines(status, query["search"])))
         time.sleep(REFRESH_EVERY)
 
 
-def _show(status: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(status)
+def _redraw(lines: list[str], *, err: bool = False) -> None:
+    """On a terminal, leave out what would push the health and the worst destinations off its top."""
+    if err or not sys.stdout.isatty():
+        click.echo("\n".join([*lines, ""]), err=err)
         return
+    columns, rows = shutil.get_terminal_size()
+    heights = itertools.accumulate(math.ceil(max(1, len(click.unstyle(line))) / columns) for line in lines)
+    shown = [line for line, height in zip(lines, heights, strict=True) if height < rows - 1]
+    if len(shown) < len(lines):
+        shown.append("More does not fit: give part of a name.")
+    click.clear()
+    click.echo("\n".join(shown))
+
+
+def _lines(status: dict[str, Any], search: object) -> Iterator[str]:
     level, sentence = status["health"]["level"], harmless(status["health"]["sentence"])
-    click.echo(f"{click.style(level.upper(), fg=_COLOURS[level], bold=True)}  {sentence}")
+    yield f"{click.style(level.upper(), fg=_COLOURS[level], bold=True)}  {sentence}"
     counts = [f"{count:,} {state}" for state, count in status["counts"].items() if count or state == "queued"]
-    click.echo(f"{', '.join(counts)}; {status['sent_last_minute']:,} sent in the last minute")
+    moment = f"At {status['at'][11:19]} {status['tz']}"
+    yield f"{moment}: {', '.join(counts)}; {status['sent_last_minute']:,} sent in the last minute"
     if destinations := status["destinations"]:
-        _show_destinations(destinations)
+        yield from _destination_lines(destinations)
+    elif search:
+        yield from ("", f"No destination with recent mail matches {search!r}.")
     if more := status["destinations_total"] - len(destinations):
-        click.echo(f"\n{more:,} more: give part of a name, or --limit.")
+        yield from ("", f"{more:,} more: give part of a name, or --limit.")
 
 
-def _show_destinations(destinations: list[dict[str, Any]]) -> None:
+def _destination_lines(destinations: list[dict[str, Any]]) -> Iterator[str]:
     rows = [[destination[field] for field in _COLUMNS.values()] for destination in destinations]
     heading, *lines = format_table(list(_COLUMNS), rows).split("\n")
-    click.echo(f"\n{heading}")
+    yield from ("", heading)
     for line, destination in zip(lines, destinations, strict=True):
-        click.echo(f"{line}\n    {harmless(destination['sentence'])}")
+        yield from (line, f"    {harmless(destination['sentence'])}")
         if limits := destination["limits"]:
-            click.secho(f"    {harmless(limits)}", dim=True)
+            yield click.style(f"    {harmless(limits)}", dim=True)

@@ -97,7 +97,7 @@ def remove(client: Client, /, address: str, as_json: bool, **which: object) -> N
         return
     say(f"Removed {removed:,}.")
     if left:
-        say("These stay; a tenant's own entries need --tenant:")
+        say("These stay. To remove one, give its tenant with --tenant, or none if it binds all:")
         _print_entries(left)
 
 
