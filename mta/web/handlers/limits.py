@@ -138,11 +138,12 @@ async def preview_edit(call: Call, body: Proposal) -> Preview:
     """What an edit would do to the rules and to the queued mail. It changes nothing."""
     edit = _message(body.edit)
     reply = await call.services.coordinator.link.edit(admin.EditRequest(edit=edit))
+    edited = _rules(reply.edited)
     return Preview(
         reply.base_version,
         list(reply.changes),
         list(reply.also_binding),
-        [*reply.warnings, *_strangers(call.services, _rules(reply.edited))],
+        [*reply.warnings, *_strangers(call.services, edited), *_domains_as_mxs(call.services, edited)],
         await call.services.board.preview_edit(edit, body.tz),
     )
 
@@ -166,11 +167,22 @@ def _strangers(services: Services, rules: list[Rule]) -> Iterator[str]:
         ("relay route", [Kind.RELAY], relays),
         ("public id", [Kind.IP, "public_ids"], known_ids),
     ):
-        values = [entry.rule.get(key, ()) for entry in rules for key in keys]
-        named = {name for value in values for name in ([value] if isinstance(value, str) else value)}
-        for name in sorted(named - known - {"*"})[:MOST_NAMES]:
+        for name in sorted(_names(rules, *keys) - known - {"*"})[:MOST_NAMES]:
             others = ", ".join(sorted(known)[:MOST_NAMES]) or "none"
             yield f"no running mta has the {noun} {name} (they have: {others})"
+
+
+def _domains_as_mxs(services: Services, rules: list[Rule]) -> Iterator[str]:
+    """So does `mx: yahoo.com`. A name whose MXs have been looked up is one that mail was addressed to."""
+    for name in sorted(_names(rules, Kind.MX)):
+        found = services.resolver.cached(name)
+        if found and found.hosts and all(host.name != name for host in found.hosts):
+            yield f"{name} is a domain, whose MX is {found.hosts[0].name}: name that, or write a domain rule"
+
+
+def _names(rules: list[Rule], *keys: str) -> set[str]:
+    values = [entry.rule.get(key, ()) for entry in rules for key in keys]
+    return {name for value in values for name in ([value] if isinstance(value, str) else value)}
 
 
 def _message(edit: Edit) -> admin.Edit:
