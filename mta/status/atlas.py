@@ -72,6 +72,8 @@ class Atlas:
         self._traffic = traffic
         self._known: dict[str, tuple[Exchangers, float]] = {}
         self._lookups: dict[str, asyncio.Task[Exchangers]] = {}
+        self._approaches: dict[Hashable, Approach] = {}  # Those of the last call, under `_routes`.
+        self._routes: dict[str, Route | None] = {}
         self._places: dict[Place, Place] = {}  # What statd last called them, for when it is away.
 
     def relay_lanes(self) -> list[LaneKey]:
@@ -88,6 +90,7 @@ class Atlas:
         exchangers = await self._exchangers(direct, patience)
         largest = piles if by_name else heapq.nlargest(NAMED_DOMAINS, piles, key=lambda pile: pile.due)
         named = {pile.key.domain for pile in largest}
+        earlier = self._approaches if routes == self._routes else {}
         approaches: dict[Hashable, Approach] = {}
         questions: dict[Question, list[Pile]] = defaultdict(list)
         async for pile in politely(piles):
@@ -95,11 +98,12 @@ class Atlas:
             found = exchangers.get(key.domain) if route and route.ips else None
             likeness = key.route, key.public_id, found, _depends_on(key.domain, route, found)
             if likeness not in approaches:
-                approaches[likeness] = _approach(key, route, found)
+                approaches[likeness] = earlier.get(likeness) or _approach(key, route, found)
             is_named = key.domain in named or (pile.wait and pile.wait.detail.startswith("domain|"))
             questions[
                 Question(approaches[likeness], key.domain if is_named else "", key.tenant, key.retry)
             ].append(pile)
+        self._approaches, self._routes = approaches, routes
         return questions
 
     async def ask(

@@ -36,6 +36,7 @@ class Pile(NamedTuple):
 class Backlog(NamedTuple):
     piles: list[Pile]
     left: list[tuple[str, State, int]]  # By tenant, the deliveries that have ended or were interrupted.
+    can_send: bool  # Whether some child of a live host is ready.
 
 
 async def read_backlog(pool: Pool, now: float) -> Backlog:
@@ -43,9 +44,11 @@ async def read_backlog(pool: Pool, now: float) -> Backlog:
     async with pool.acquire() as link, link.transaction(isolation="repeatable_read", readonly=True):
         lanes = await link.fetch(SQL["lanes"], now, now - OVERDUE_AFTER, now - MEASURED_OVER)
         counts = await link.fetch(SQL["counts"])
+        can_send = await link.fetchval(SQL["can_send"])
     return Backlog(
         [_pile(tuple(row), now) async for row in politely(lanes)],
         [(tenant, State(state), count) for tenant, state, count in counts],
+        can_send,
     )
 
 

@@ -1,7 +1,8 @@
 """The status, computed once for every interface, and only when one of them asks.
 
 Callers share the survey that is under way. That of a small queue is never kept, so its status is
-always exact. A costly one serves for a time in proportion to its cost, and then while the next is made.
+always exact. A larger one serves for a time in proportion to its size, so that watching takes the same
+small part of a core whatever the queue, and then while the next is made.
 """
 
 import asyncio
@@ -22,15 +23,17 @@ from mta.status import previews
 from mta.status.atlas import Atlas, Place, Question
 from mta.status.backlog import MEASURED_OVER, Pile, read_backlog
 from mta.status.groups import rate_of
-from mta.status.models import EditImpact, MailForecast, Status
+from mta.status.models import EditImpact, MailForecast, Overview, Status
+from mta.status.overview import Overlook
 from mta.status.survey import Places, Survey, foresee, gather
 from mta.status.wording import Clock, describe
 
 PAGE = 50
 QUICK = 0.2  # Seconds. Nobody waits longer for a survey if a recent one will do.
-KEPT_FOR = 5  # Times what it cost.
-RECENT = 60.0
-FEW_LANES, FEW_DELIVERIES = 500, 100_000
+KEPT_PER_ITEM = 0.002  # Seconds for each lane and each path: about 40 times what it costs.
+KEPT_PER_DELIVERY = 2e-6
+SHORTEST_KEEP, LONGEST_KEEP = 0.5, 45.0
+STANDS_IN_FOR = 30.0  # After that, a caller would rather wait for the next survey.
 DNS_PATIENCE = 0.1
 PREVIEW_DNS_PATIENCE = 2.0
 
@@ -40,6 +43,7 @@ class Board:
         self._pool = pool
         self._coordinator = coordinator
         self._atlas = Atlas(coordinator, resolver, traffic)
+        self._overlook = Overlook(pool, coordinator)
         self._under_way: asyncio.Task[Survey] | None = None
         self._kept: Survey | None = None
         self._good_until = 0.0
@@ -78,9 +82,12 @@ class Board:
             next_offset=offset + limit if offset + limit < len(found) else None,
         )
 
+    async def overview(self, tz: str | None = None) -> Overview:
+        return await self._overlook.read(Clock(tz))
+
     async def survey(self) -> Survey:
-        now, kept = time.time(), self._kept
-        if kept and now < self._good_until:
+        kept = self._kept
+        if kept and self._is_current(kept):
             return kept
         if self._under_way is None:
             self._under_way = asyncio.create_task(self._renew())
@@ -142,17 +149,24 @@ class Board:
             await survey.view(None)
         finally:
             self._under_way = None
-        cost = time.time() - now
-        is_small = len(piles) < FEW_LANES and sum(pile.waiting for pile in piles) < FEW_DELIVERIES
-        self._keep(None if is_small else survey)
-        self._good_until = now + cost + min(KEPT_FOR * cost, RECENT / 2)
+        self._keep(survey, _worth_keeping(questions))
         return survey
 
-    def _keep(self, survey: Survey | None) -> None:
+    def _is_current(self, survey: Survey) -> bool:
+        """Whoever edits a rule, or loses statd, wants to see it now."""
+        coordinator = self._coordinator
+        is_same_lead = bool(survey.statd_problem) == bool(coordinator.problem)
+        return is_same_lead and survey.at > coordinator.changed_at and time.time() < self._good_until
+
+    def _keep(self, survey: Survey | None, seconds: float = 0.0) -> None:
         if self._forgetting:
             self._forgetting.cancel()
-        self._kept = survey
-        self._forgetting = asyncio.get_running_loop().call_later(RECENT, self._keep, None) if survey else None
+        self._kept = survey if seconds >= SHORTEST_KEEP else None
+        if self._kept:
+            self._good_until = time.time() + seconds
+            self._forgetting = asyncio.get_running_loop().call_later(
+                seconds + STANDS_IN_FOR, self._keep, None
+            )
 
     async def _forecast(
         self, questions: Mapping[Question, list[Pile]], now: float
@@ -170,3 +184,10 @@ class Board:
         """A rate from before the rules changed, or statd came back, says nothing about now."""
         since = max(now - MEASURED_OVER, self._coordinator.changed_at)
         return {place: rate_of(groups, since, now) async for place, groups in politely(places.items())}
+
+
+def _worth_keeping(questions: Mapping[Question, list[Pile]]) -> float:
+    """For how many seconds."""
+    items = sum(len(question.approach.paths) + len(piles) for question, piles in questions.items())
+    deliveries = sum(pile.waiting for piles in questions.values() for pile in piles)
+    return min(items * KEPT_PER_ITEM + deliveries * KEPT_PER_DELIVERY, LONGEST_KEEP)

@@ -90,9 +90,11 @@ class Group:
     def want(self, also: Sequence[Source]) -> Demand | None:
         """Its place in the forecast. Mail behind a fault has none: nobody knows when that will be mended."""
         if self.ready and self.ways and self.trouble not in FAULTS:
-            self.demand = Demand(
-                self.ready, self.mail_class, self.retry, [(*way, *also) for way in self.ways]
+            # Most budgets only count connections. Without them, most ways are the same way.
+            ways = dict.fromkeys(
+                (*[meter for meter in way if meter.limits(self.mail_class)], *also) for way in self.ways
             )
+            self.demand = Demand(self.ready, self.mail_class, self.retry, list(ways))
         return self.demand
 
     @property

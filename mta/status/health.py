@@ -11,10 +11,12 @@ from mta.status.wording import counted
 _RELAY_FAULTS = (Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR)
 
 
-def health(rows: Sequence[Row], interrupted: int, statd_problem: str | None) -> Health:
+def health(rows: Sequence[Row], interrupted: int, statd_problem: str | None, *, can_send: bool) -> Health:
     """`rows` come worst first."""
     if statd_problem:
         return Health(Level.CRITICAL, f"Mail is accepted, but nothing leaves: {statd_problem}.")
+    if not can_send and any(row.due for row in rows):
+        return Health(Level.CRITICAL, "Mail is due, but no mta has a child that is ready: see their logs.")
     if stopped := [row for row in rows if row.verdict in _RELAY_FAULTS and row.place.kind is Kind.RELAY]:
         return Health(Level.CRITICAL, f"Mail cannot leave through {_names(stopped)}.")
     if late := [row for row in rows if row.overdue]:

@@ -1,7 +1,6 @@
 """What the dashboard shows beside the status: throughput, MXs, hosts and refusals."""
 
 import asyncio
-import contextlib
 import itertools
 import time
 from collections.abc import Sequence
@@ -20,28 +19,42 @@ from mta.status.wording import Clock
 STEP = 5
 MOST_SERIES = 500
 PATIENCE = 1.0
+KEPT_PER_SERIES = 0.003  # Seconds. statd grants nothing while it sums them up.
+FEW_SERIES = 100
 
 
-async def overview(pool: Pool, coordinator: Coordinator, clock: Clock) -> Overview:
-    now, told = time.time(), await _statistics(coordinator)
-    statistics = told or admin.Statistics()
-    return Overview(
-        at=clock.time(now),
-        statd_leads=told is not None,
-        step=STEP,
-        throughput=await _throughput(pool, clock, now),
-        series=[msgspec.convert(series, Series, from_attributes=True) for series in statistics.series],
-        series_total=statistics.series_total,
-        hosts=await _hosts(pool, statistics.sessions, clock),
-        refusals=await _refusals(pool, clock),
-    )
+class Overlook:
+    def __init__(self, pool: Pool, coordinator: Coordinator) -> None:
+        self._pool = pool
+        self._coordinator = coordinator
+        self._told: admin.Statistics | None = None
+        self._good_until = 0.0
 
+    async def read(self, clock: Clock) -> Overview:
+        now, told = time.time(), await self._statistics()
+        statistics = told or admin.Statistics()
+        return Overview(
+            at=clock.time(now),
+            statd_leads=told is not None,
+            step=STEP,
+            throughput=await _throughput(self._pool, clock, now),
+            series=[msgspec.convert(series, Series, from_attributes=True) for series in statistics.series],
+            series_total=statistics.series_total,
+            hosts=await _hosts(self._pool, statistics.sessions, clock),
+            refusals=await _refusals(self._pool, clock),
+        )
 
-async def _statistics(coordinator: Coordinator) -> admin.Statistics | None:
-    if not coordinator.problem:
-        with contextlib.suppress(NoLeader, TimeoutError):
-            return await asyncio.wait_for(coordinator.link.statistics(MOST_SERIES), PATIENCE)
-    return None
+    async def _statistics(self) -> admin.Statistics | None:
+        if self._coordinator.problem:
+            return None
+        if time.monotonic() >= self._good_until:
+            try:
+                told = await asyncio.wait_for(self._coordinator.link.statistics(MOST_SERIES), PATIENCE)
+            except (NoLeader, TimeoutError):
+                return None
+            kept_for = max(0, told.series_total - FEW_SERIES) * KEPT_PER_SERIES
+            self._told, self._good_until = told, time.monotonic() + kept_for
+        return self._told
 
 
 async def _throughput(pool: Pool, clock: Clock, now: float) -> list[Throughput]:

@@ -62,6 +62,13 @@ SELECT tenant, state, sum(n)::bigint FROM (
     SELECT tenant, 'interrupted', 1 FROM sending JOIN lane ON lane.id = lane WHERE interrupted_at IS NOT NULL
 ) counted GROUP BY 1, 2;
 
+-- name: can_send
+-- A host describes its children at each renewal of its lease, so one that has just started is believed.
+SELECT EXISTS (
+    SELECT FROM host
+    WHERE expires_at > now() AND (children @> '[{"ready": true}]' OR started_at > now() - interval '15 seconds')
+);
+
 -- name: throughput
 SELECT date_bin(make_interval(secs => $2), at, 'epoch'), state, sum(n)::bigint
 FROM tallies WHERE state IN ('delivered', 'failed') AND at >= $1 GROUP BY 1, 2;

@@ -30,6 +30,7 @@ class Survey:
         self.places = places
         self.statd_problem = statd_problem
         self._left = backlog.left
+        self._can_send = backlog.can_send
         self._views: dict[str | None, View] = {}
 
     async def view(self, tenant: str | None) -> View:
@@ -53,7 +54,7 @@ class Survey:
             if tenant in (None, owner):
                 counts[state] += count
         problem = self.statd_problem and ("no statd is leading" if tenant else self.statd_problem)
-        return View(rows, counts, health(rows, counts[State.INTERRUPTED], problem))
+        return View(rows, counts, health(rows, counts[State.INTERRUPTED], problem, can_send=self._can_send))
 
 
 async def gather(

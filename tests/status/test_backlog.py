@@ -8,6 +8,8 @@ from ecluse.db.connect import create_pool
 from ecluse.db.migrate import migrate
 from mta.schedule.lanes import is_overdue
 from mta.status.backlog import read_backlog
+from mta.status.health import health
+from tests.status.world import Mail, World
 
 MINUTE = 1_799_060_400.0
 
@@ -44,3 +46,24 @@ async def test_due_scheduled_and_overdue_are_exact_at_any_moment(pool):
             )
             for domain, (times, held_until) in lanes.items()
         }
+
+
+async def test_it_is_critical_when_mail_is_due_and_no_live_host_has_a_child_ready(pool):
+    due = list((await World().rows(Mail("relay", 1))).values())
+
+    async def level(rows):
+        return health(rows, 0, None, can_send=(await read_backlog(pool, MINUTE)).can_send).level
+
+    async def add_host(lease, ready):
+        await pool.execute(
+            "INSERT INTO host (identity, name, started_at, expires_at, children) VALUES"
+            " ('', '', now() - interval '1 day', now() + make_interval(hours => $1),"
+            " jsonb_build_array(jsonb_build_object('name', 'child', 'ready', $2::bool)))",
+            *(lease, ready),
+        )
+
+    await add_host(lease=-1, ready=True)
+    await add_host(lease=1, ready=False)
+    assert (await level(due), await level([])) == ("critical", "ok")
+    await add_host(lease=1, ready=True)
+    assert await level(due) == "ok"

@@ -1,7 +1,11 @@
 """The status of a running system: each verdict, what is overdue, who sees what, and who is refused."""
 
 import asyncio
+import contextlib
 import json
+import os
+import pty
+import signal
 import sys
 import time
 from datetime import UTC, datetime, timedelta
@@ -54,11 +58,37 @@ async def ecluse(mta, *arguments):
     return process.returncode, output.decode()
 
 
+@contextlib.asynccontextmanager
+async def watching(mta, lines):
+    """`ecluse status --watch` on a terminal that is too short for it, until Ctrl-C."""
+    screen, terminal = pty.openpty()
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "eclusectl", "status", "-c", str(mta.path), "--watch"),
+        stdout=terminal,
+        env=os.environ | {"LINES": str(lines), "COLUMNS": "200"},
+    )
+    os.close(terminal)
+
+    async def next_screen():
+        shown = b""
+        while not shown.endswith(b"give part of a name.\r\n"):
+            shown += await asyncio.wait_for(asyncio.to_thread(os.read, screen, 65536), 30)
+        return shown.decode().rpartition("\x1b[2J")[2].splitlines()
+
+    try:
+        yield next_screen
+    finally:
+        process.send_signal(signal.SIGINT)
+        await process.wait()
+        os.close(screen)
+    assert process.returncode == 0
+
+
 def answers(step, visit, argument):
     if step == "rcpt" and "@slowed" in argument:
         return b"451 4.7.1 Rate limit exceeded for your IP address, slow down"
     if step == "greeting" and visit.address == "127.0.0.12":
-        return b"554 5.7.1 Your IP address is listed by zen.spamhaus.org \x1b[2J"
+        return b"554 5.7.1 <zoe@other.test>: Your IP address is listed by zen.spamhaus.org \x1b[2J"
     return None
 
 
@@ -117,6 +147,7 @@ async def test_each_verdict_is_reached(system, free_port):
     assert hourly["drained_at"].endswith("+09:00") and "UTC" not in hourly["sentence"]
     assert (paused["waiting"], paused["drained_at"]) == (30, None)
     assert [name for name, row in found.items() if row["beyond_expiry"]] == ["daily.mx.test"]
+    assert "<...>: Your IP address is listed" in found["blocked.mx.test"]["sentence"]
     assert found["empty.mx.test"]["sent_last_minute"] == 30
     assert found["slowed.mx.test"]["sentence"] == "Slowed by the provider: set a lower rate."
 
@@ -133,10 +164,17 @@ async def test_each_verdict_is_reached(system, free_port):
     assert {series["mx"]: series["messages_last_hour"] for series in overview["series"]}[
         "hourly.mx.test"
     ] == 9
-    code, output = await ecluse(mta)
-    assert code == 5 and "cannot leave through locked" in output and "\x1b" not in output
-
-    await system.statd.stop()
+    mistake = {"action": "set", "rule": {"mx": ["paced.test", "paced.mx.test"], "per_hour": 5}}
+    (warning,) = (await mta.post("/v1/limits/preview", {"edit": mistake}))["warnings"]
+    assert warning.startswith("paced.test is a domain, whose MX is paced.mx.test")
+    async with watching(mta, lines=12) as next_screen:
+        code, output = await ecluse(mta)
+        assert code == 5 and "cannot leave through locked" in output and "\x1b" not in output
+        screen = await next_screen()
+        assert "cannot leave through locked" in screen[0] and len(screen) < 12
+        await system.statd.stop()
+        while "no statd is leading" not in (await next_screen())[0]:
+            pass
     status = await mta.get("/v1/status", search="hourly")
     assert not status["statd_leads"] and status["health"]["level"] == "critical"
     assert [(row["verdict"], row["waiting"]) for row in status["destinations"]] == [("no_coordinator", 21)]
@@ -254,6 +292,26 @@ async def test_a_slow_relay_is_forecast_at_its_measured_rate_and_previews_follow
     assert after == pytest.approx(before / 2, rel=0.05)
     waiting, _, after = await preview(per_minute=1)
     assert after == pytest.approx(60 * waiting, rel=0.01)
+
+    async def scheduled():
+        return (await mta.get("/v1/status"))["scheduled"]
+
+    # The status of many lanes is reused, but not across an edit.
+    await system.sql(
+        "WITH made AS (INSERT INTO lane (route, domain, tenant, class, retry, public_id)"
+        " SELECT 'default', n || '.test', 'default', 2, false, '' FROM generate_series(1, 5000) n"
+        " RETURNING id) INSERT INTO waiting (id, lane, content, due_at, expires_at, recipient)"
+        " SELECT -id, id, 1, now() + '1 day', now() + '2 days', '' FROM made"
+    )
+    assert await scheduled() == 5000
+    await mta.send("x@d.test", send_at=later(days=1))
+    assert await scheduled() == 5000
+    await system.set_rules()
+
+    async def is_renewed():
+        return await scheduled() == 5001
+
+    await eventually(is_renewed, 8)  # Sooner than it would have lapsed.
 
 
 async def test_forecasts_count_other_hosts_and_more_mail_and_do_not_wait_for_dns(system):

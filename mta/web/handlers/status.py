@@ -6,8 +6,6 @@ from msgspec import Meta, Struct
 
 from mta.status.board import PAGE
 from mta.status.models import Overview, Status
-from mta.status.overview import overview
-from mta.status.wording import Clock
 from mta.web.endpoints import Access, Call, endpoint
 
 
@@ -32,4 +30,4 @@ async def status(call: Call, query: StatusQuery) -> Status:
 @endpoint("GET", "/v1/overview", Access.OVERSEE)
 async def installation(call: Call, query: Zone) -> Overview:
     """Recent throughput, statistics by MX and public id, hosts, and the latest refusals."""
-    return await overview(call.services.pool, call.services.coordinator, Clock(query.tz))
+    return await call.services.board.overview(query.tz)
