@@ -1,6 +1,5 @@
 """Put a row of the status in words, with times in the reader's zone."""
 
-import re
 from datetime import UTC, datetime
 from math import inf
 from zoneinfo import ZoneInfo
@@ -12,7 +11,6 @@ from mta.status.passage import Cap, Curve, Pace
 from mta.status.rows import Row
 
 LAST_DATE = 253_370_764_800.0  # The year 9999, where dates end.
-_ADDRESS = re.compile(r"[^\s<]*@[^\s>]*")
 
 
 class Clock:
@@ -112,7 +110,8 @@ def _cause(row: Row, clock: Clock, now: float) -> str:
     hold, fault, binding = row.worst.hold, row.worst.fault, row.binding
     label = binding.label if binding else ""
     until = f" until {clock.say(now + hold.seconds, now)}" if hold and hold.seconds < inf else ""
-    said = _quoted(fault[1]) if fault else ""
+    # A lane's note is the name of a budget, or else what a server said.
+    said = fault[1].partition("\n")[0][:200] if fault and not fault[1].startswith(("mx|", "relay|")) else ""
     match _verdict(row, clock, now):
         case Verdict.NO_COORDINATOR:
             return "No statd is leading, so nothing leaves"
@@ -138,11 +137,6 @@ def _cause(row: Row, clock: Clock, now: float) -> str:
             limit = "warm-up" if isinstance(row.worst.finish.limit, Curve) else "daily cap"
             return f"Not all of it will leave today, because of the {limit} of {label}"
     return ""
-
-
-def _quoted(note: str) -> str:
-    """A lane's note is the name of a budget, or else what a server said, perhaps of another tenant's mail."""
-    return "" if note.startswith(("mx|", "relay|")) else _ADDRESS.sub("...", note.partition("\n")[0][:200])
 
 
 def _forecast(row: Row, when: str) -> str:

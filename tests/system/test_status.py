@@ -147,7 +147,8 @@ async def test_each_verdict_is_reached(system, free_port):
     assert hourly["drained_at"].endswith("+09:00") and "UTC" not in hourly["sentence"]
     assert (paused["waiting"], paused["drained_at"]) == (30, None)
     assert [name for name, row in found.items() if row["beyond_expiry"]] == ["daily.mx.test"]
-    assert "<...>: Your IP address is listed" in found["blocked.mx.test"]["sentence"]
+    blocked = found["blocked.mx.test"]["sentence"]
+    assert "is listed" in blocked and "zoe" not in blocked  # She may be another tenant's.
     assert found["empty.mx.test"]["sent_last_minute"] == 30
     assert found["slowed.mx.test"]["sentence"] == "Slowed by the provider: set a lower rate."
 
