@@ -12,7 +12,6 @@ from mtachild.backlog import IDLE_LIFE, Ask, Backlog, FlowQueue
 from mtachild.permits import Job
 
 MOST_SLOT_ASKS = 8  # At a time.
-AFTER_A_HOLD = 1.0  # Seconds before the jobs that were kept ask for a slot again.
 
 
 def plan(backlog: Backlog[Job], share: int, now: float) -> None:
@@ -21,7 +20,7 @@ def plan(backlog: Backlog[Job], share: int, now: float) -> None:
     if backlog.idle:
         _use_idle_slots(backlog, now)
     if backlog.usable:
-        _ask_for_tokens(backlog)
+        _ask_for_tokens(backlog, now)
     else:
         backlog.return_tokens()
         for ask in list(backlog.token_asks):
@@ -78,7 +77,7 @@ def _use_idle_slots(backlog: Backlog[Job], now: float) -> None:
             backlog.close(slot)
 
 
-def _ask_for_tokens(backlog: Backlog[Job]) -> None:
+def _ask_for_tokens(backlog: Backlog[Job], now: float) -> None:
     free = len(backlog.idle) + len(backlog.woken)
     horizon = free + max(backlog.starts, backlog.earlier_starts)
     horizon = min(horizon, backlog.usable * max(1, backlog.quota - 1))
@@ -92,7 +91,7 @@ def _ask_for_tokens(backlog: Backlog[Job]) -> None:
             queue.flow.mail_class is Class.TRANSACTIONAL
         ):  # It never waits for the tokens of other mail to be used.
             room = max(room, 1 + horizon // 4 - queue.tokens)
-        wanted = 0 if queue.token_ask else len(queue.jobs) - queue.tokens
+        wanted = 0 if queue.token_ask or now < queue.quiet_until else len(queue.jobs) - queue.tokens
         if wanted and room <= 0:
             break
         heappop(backlog.hungry)
@@ -101,7 +100,7 @@ def _ask_for_tokens(backlog: Backlog[Job]) -> None:
             _ask(queue, min(wanted, room), slot=False)
     backlog.low = min(horizon // 2, backlog.tokens - 1) if backlog.hungry else -1
     aged = backlog.aged_queue() if backlog.aged else None
-    if aged and not aged.tokens and not aged.token_ask:
+    if aged and not aged.tokens and not aged.token_ask and now >= aged.quiet_until:
         _ask(aged, min(len(aged.jobs), 1 + horizon // AGED_SHARE), slot=False)
 
 
@@ -136,12 +135,10 @@ def _ask_for_slots(backlog: Backlog[Job], allowed: int, now: float) -> None:
 
 
 def _first_queues(backlog: Backlog[Job], now: float) -> list[FlowQueue[Job]]:
-    waiting = (
-        queue for queue in backlog.queues.values() if queue.jobs and now >= queue.held_at + AFTER_A_HOLD
-    )
+    waiting = (queue for queue in backlog.queues.values() if queue.jobs and now >= queue.quiet_until)
     queues = nsmallest(MOST_SLOT_ASKS, waiting, key=lambda queue: (queue.rank, queue.jobs[0][0]))
     aged = backlog.aged_queue() if backlog.aged and backlog.since_aged >= AGED_SHARE - 1 else None
-    if aged and not aged.slot_asks and now >= aged.held_at + AFTER_A_HOLD:
+    if aged and not aged.slot_asks and now >= aged.quiet_until:
         return [aged, *queues]
     return queues
 

@@ -21,6 +21,7 @@ from ecluse.v1.stat_pb2 import FromChild
 from ecluse.v1.terms_pb2 import Hold, Terms
 from mtachild.permits import Event, HandBack, Job, Slot, Wake
 
+QUIET = 1.0  # After a hold, a flow that kept some jobs asks for nothing more for this long.
 IDLE_LIFE = 5.0  # Of a connection that has nothing to carry.
 
 
@@ -65,7 +66,7 @@ class FlowQueue(Generic[Job]):
     grants: deque[list[float]] = field(default_factory=deque)  # When its tokens lapse, and how many.
     token_ask: Ask[Job] | None = None
     slot_asks: int = 0
-    held_at: float = -inf
+    quiet_until: float = -inf
     ready: bool = False  # In the heap of that name.
     hungry: bool = False  # Likewise.
     started: int = 0
@@ -180,10 +181,11 @@ class Backlog(Generic[Job]):
 
     def hold(self, queue: FlowQueue[Job], hold: Hold, now: float) -> None:
         """Hand back a flow's jobs, but for those that have a token or may yet be granted one."""
-        queue.held_at = now
         kept = queue.tokens + queue.slot_asks + (queue.token_ask.tokens if queue.token_ask else 0)
         jobs = [queue.jobs.pop()[1] for _ in range(len(queue.jobs) - kept)]
         self._hand_back(queue, jobs[::-1], hold)
+        if queue.jobs:
+            queue.quiet_until = now + QUIET
 
     def withdraw(self) -> list[Job]:
         jobs = sorted(entry for queue in self.queues.values() for entry in queue.jobs)

@@ -310,6 +310,7 @@ class Shaper(Generic[Job]):
                     backlog.close(slot)
             for queue in list(backlog.queues.values()):
                 backlog.expire(queue, now)
+                backlog.note_hunger(queue)
                 if not (queue.jobs or queue.started or queue.token_ask or queue.slot_asks or queue.unused):
                     del self._queues[queue.flow], backlog.queues[queue.flow]
                     desk.message.forgotten_flows.append(queue.id)

@@ -1,6 +1,7 @@
 """Judge a run from what the receivers saw. It shares no arithmetic with the code that it judges."""
 
 from bisect import bisect_left, bisect_right
+from itertools import pairwise
 from math import inf
 
 from ecluse.terms import Class
@@ -80,7 +81,8 @@ def _broken_caps(world, index, rule):
             for span, of_cold in caps(rule, mail_class):
                 if of_cold != cold:
                     continue
-                first = bisect_right(times, arrival.at - span)
+                since = _pace_lowered_at(world, index, arrival.at) if span == MINUTE else -inf
+                first = bisect_right(times, max(since, arrival.at - span))
                 # Mail that may go beyond this class's cap can have overtaken it since its grant.
                 overtook = sum(
                     other.flow.mail_class is Class.TRANSACTIONAL
@@ -93,6 +95,15 @@ def _broken_caps(world, index, rule):
                 allowed = max(caps(form, mail_class).get((span, cold), inf) for form in forms)
                 if (seen := last - first + 1) - overtook > allowed + 1e-6:
                     yield f"{seen} messages in {span} s under {rule.label}, which allows {allowed:.0f}"
+
+
+def _pace_lowered_at(world, index, now):
+    """A lower pace counts from its edit on."""
+    edits = pairwise(world.rules)
+    return max(
+        (at for (_, old), (at, new) in edits if at <= now and pace(new[index]) < pace(old[index])),
+        default=-inf,
+    )
 
 
 def _broken_connections(world, index, rule):

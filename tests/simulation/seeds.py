@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ecluse.terms import Class
 from statd.rules.model import Rule
 from tests.simulation import judge
-from tests.simulation.world import ENDLESS, MIDNIGHT, MX, RELAY, World, flow
+from tests.simulation.world import ENDLESS, MIDNIGHT, MX, RELAY, World, busiest, flow
 
 DOMAINS = ("a.test", "b.test")
 TENANTS = ("acme", "default")
@@ -39,6 +39,8 @@ def play(seed):
         faults += _storm(world, path)
         world.run(dice.choice([20, 600, 3500, 3600]))
     broken = list(_calm(world, path, faults)) if calm else []
+    if busiest(world.statd.messages, 1) > 300:
+        broken.append("a child asked again and again")
     return broken + list(judge.broken_limits(world))
 
 

@@ -281,9 +281,9 @@ def test_a_held_flow_costs_little_and_delays_no_other():
     assert fast.delivered == 1
 
     world.run(10)
-    before = world.statd.messages
+    before = len(world.statd.messages)
     world.run(300)
-    assert world.statd.messages - before < 20
+    assert len(world.statd.messages) - before < 20
 
 
 def test_a_fast_path_does_not_wait_for_statd_or_its_ledger():
@@ -292,11 +292,11 @@ def test_a_fast_path_does_not_wait_for_statd_or_its_ledger():
     world.receiver().message_time, world.receiver().answer_time = 0.008, 0.002
     world.hosts[0].send(ENDLESS, flow(), window=2000)
     world.run(2)
-    messages, writes = world.statd.messages, world.statd.writes
+    messages, writes = len(world.statd.messages), world.statd.writes
     world.run(3)
 
     assert len(world.times(since=world.now - 3)) >= 0.99 * 3 * 2000
-    assert world.statd.messages - messages < 60
+    assert len(world.statd.messages) - messages < 60
     assert world.statd.writes - writes < 10
 
 
@@ -304,9 +304,9 @@ def test_an_idle_installation_exchanges_nothing():
     world = World([])
     world.hosts[0].send(3, flow())
     world.run(2 * 3600)
-    before = world.statd.messages
+    before = len(world.statd.messages)
     world.run(3600)
-    assert world.statd.messages == before
+    assert len(world.statd.messages) == before
 
     late = world.hosts[0].send(1, flow())
     world.run(0.05)

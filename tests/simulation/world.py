@@ -112,7 +112,8 @@ class Statd:
         self.rows, self.warmups = {}, {}
         self.commit_time = 0.002
         self.leaders = []  # When each began.
-        self.messages = self.writes = 0
+        self.messages = []  # When each came.
+        self.writes = 0
         self.streams = {}
         self._writing = None
         self._alarm = Alarm(world, self._poll)
@@ -142,7 +143,7 @@ class Statd:
     def receive(self, stream, message):
         if stream.engine is not self.engine or stream.ended:
             return
-        self.messages += 1
+        self.messages.append(self.world.now)
         if stream.session is None:
             stream.session = self.engine.open(message.hello, self.world.now)
             self.streams[stream.session] = stream
