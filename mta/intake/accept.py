@@ -38,6 +38,7 @@ class _Rows:
     contents: list[tuple[Any, ...]] = field(default_factory=list)
     deliveries: list[tuple[Any, ...]] = field(default_factory=list)
     first_due: dict[tuple[int, LaneKey], float] = field(default_factory=dict)
+    keys: list[idempotency.Entry] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
     size: int = 0
 
@@ -92,15 +93,20 @@ class Intake:
         """Store all of them or none."""
         self.check_open()
         async with asyncio.timeout(PATIENCE):
-            if any(submission.idempotency for submission in submissions):
-                async with self.transaction() as transaction:
-                    return await idempotency.accept_once(transaction.connection, submissions, transaction.add)
-            rows = await self.prepare(submissions)
-            committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            urgent = all(submission.mail_class is Class.TRANSACTIONAL for submission in submissions)
-            (self._urgent if urgent else self._others).add((rows, committed))
-            await committed
-            return rows.receipts
+            while True:
+                earlier = await idempotency.recall(self._pool, submissions)
+                new = [one for index, one in enumerate(submissions) if index not in earlier]
+                with contextlib.suppress(idempotency.Taken):
+                    added = iter(await self._add(new) if new else ())
+                    return [earlier.get(index) or next(added) for index in range(len(submissions))]
+
+    async def _add(self, submissions: Sequence[Submission]) -> list[Receipt]:
+        rows = await self.prepare(submissions)
+        committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        urgent = all(submission.mail_class is Class.TRANSACTIONAL for submission in submissions)
+        (self._urgent if urgent else self._others).add((rows, committed))
+        await committed
+        return rows.receipts
 
     @contextlib.asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
@@ -125,6 +131,8 @@ class Intake:
         for submission, own_keys, (due_at, expires_at) in zip(submissions, keys, spans, strict=True):
             receipt = Receipt(_add_content(rows, submission, ids), [next(ids) for _ in own_keys])
             rows.receipts.append(receipt)
+            if submission.idempotency:
+                rows.keys.append(idempotency.entry(submission, receipt))
             variables = submission.variables or itertools.repeat(None)
             for id_, key, to, values in zip(
                 receipt.deliveries, own_keys, submission.recipients, variables, strict=False
@@ -200,7 +208,7 @@ def _groups(requests: list[_Request]) -> Iterator[list[_Request]]:
 
 
 def _awaited(requests: list[_Request]) -> list[_Request]:
-    return [request for request in requests if not request[1].cancelled()]
+    return [request for request in requests if not request[1].done()]
 
 
 async def _store(link: Link, requests: list[_Request]) -> list[_Request]:
@@ -212,10 +220,15 @@ async def _store(link: Link, requests: list[_Request]) -> list[_Request]:
         async with link.acquire() as connection:
             await connection.execute("BEGIN")
             try:
-                await _write(connection, [rows for rows, _ in requests])
+                taken = await idempotency.take(connection, [key for rows, _ in requests for key in rows.keys])
+                if not taken:
+                    await _write(connection, [rows for rows, _ in requests])
             except BaseException:
                 link.terminate()  # A ROLLBACK would wait for a frozen server a second time.
                 raise
+            for rows, committed in _awaited(requests):
+                if taken and taken.intersection(rows.keys):
+                    committed.set_exception(idempotency.Taken())
             complete = len(_awaited(requests)) == len(requests)
             await connection.execute("COMMIT" if complete else "ROLLBACK")
         if complete:

@@ -146,7 +146,7 @@ CREATE TABLE idempotency (
     tenant     text NOT NULL,
     key        text NOT NULL,
     digest     bytea NOT NULL,
-    receipt    bytea,  -- Set in the transaction that takes the key.
+    receipt    bytea NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant, key)
 );
