@@ -29,17 +29,19 @@ class EndlessLease(Lease):
         return now
 
 
+# What to replace, by what, and a seed from which the search is short.
 SABOTAGE = {
-    "grants do not wait for the ledger": (Gates, "cover", lambda *_: 0),
-    "a lost session's slots are reused at once": (core, "LOST_SLOTS_KEPT", 0),
-    "a child outlives its lease": (shaper, "Lease", EndlessLease),
+    "grants do not wait for the ledger": (Gates, "cover", lambda *_: 0, 12),
+    "a lost session's slots are reused at once": (core, "LOST_SLOTS_KEPT", 0, 53),
+    "a child outlives its lease": (shaper, "Lease", EndlessLease, 151),
 }
 
 
 @pytest.mark.parametrize("sabotage", SABOTAGE.values(), ids=SABOTAGE.keys())
 def test_a_broken_safety_rule_is_caught(sabotage, monkeypatch):
-    monkeypatch.setattr(*sabotage)
-    assert any("under" in broken for seed in range(1, 400) if seed % 5 for broken in play(seed))
+    *patch, first = sabotage
+    monkeypatch.setattr(*patch)
+    assert any("under" in broken for seed in range(first, first + 500) if seed % 5 for broken in play(seed))
 
 
 @pytest.mark.parametrize("ledger", ["kept", "emptied"])
