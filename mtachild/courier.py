@@ -101,8 +101,9 @@ class Courier:
 
     async def _carry(self, connection: Connection, job: Job) -> Reply | None:
         depot = self._depot
-        if job.parcel.body is None:
-            await depot.inbox.complete(job.parcel)
+        if job.parcel.body is None and not await depot.inbox.complete(job.parcel):
+            self._give_up(connection)
+            return None
         try:
             sender, message, smtputf8, eight_bit = self._compose(job, connection)
         except Unsendable as unsendable:
@@ -117,12 +118,17 @@ class Courier:
         if refusal:
             return refusal
         if not await depot.handover.mark(job) or not depot.session.leased(self.slot):
-            connection.abort()  # SMTP has no other way to take back a message after DATA.
+            self._give_up(connection)
             return None
         self.stage = Stage.DOT_SENT
         answer = await connection.commit()
         self.stage = Stage.OPEN
         return answer
+
+    def _give_up(self, connection: Connection) -> None:
+        """The queue is out of reach, or has taken our mail back. The rest of it would fare no better."""
+        connection.abort()  # SMTP has no other way to take back a message after DATA.
+        self._depot.session.withdraw(self.slot.path)
 
     def _compose(self, job: Job, connection: Connection) -> Outgoing:
         composer, parcel = self._depot.composer, job.parcel

@@ -3,15 +3,18 @@
 A message cannot arrive before its final dot, and no dot is sent before its mark is committed. So after
 any crash, an unmarked delivery is safe to send again, and a marked one may have arrived.
 
-Marks and successes share a commit. Both are repeated until the database takes them.
+Marks and successes share a commit. A success is repeated until the database takes it. A mark is not: its
+connection would keep a slot from the hosts that can still reach the database.
 """
 
 import asyncio
+from collections.abc import Container
 
 from ecluse.batch import Batcher
 from ecluse.config import Config
 from ecluse.daemon import Outage
-from ecluse.db.queue import SQL, columns, hot_link, insist
+from ecluse.db.connect import DATABASE_ERRORS
+from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link
 from mtachild.jobs import Job
 from mtachild.outbox import Outbox
 
@@ -28,7 +31,7 @@ class Handover:
         self.drained = self._batcher.drained
 
     def mark(self, job: Job) -> asyncio.Future[bool]:
-        """True once the mark is committed. False if the claim is no longer ours."""
+        """True once the mark is committed. False if the claim is no longer ours, or the database is away."""
         marked: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._batcher.add((job, marked))
         return marked
@@ -43,10 +46,22 @@ class Handover:
             *columns([(job.id, job.claim) for job, _ in marks], 2),
             *columns([(job.id, job.claim, answer, *job.flow.path[:3]) for job, answer in successes], 6),
         )
-        rows = await insist(lambda: self._link.fetch(SQL["hand_over"], *arguments), self._outage)
-        ours = {claim for (claim,) in rows}
-        for job, marked in marks:
-            if not marked.done():
-                marked.set_result(job.claim in ours)
-        if successes:
-            self._outbox.delivered(job for job, _ in successes)
+        try:
+            ours = {claim for (claim,) in await self._link.fetch(SQL["hand_over"], *arguments)}
+        except DATABASE_ERRORS as error:
+            self._outage.failed(error)
+            _answer(marks, ())
+            for success in successes:
+                self._batcher.add(success)
+            await asyncio.sleep(RETRY_AFTER)
+        else:
+            self._outage.succeeded()
+            _answer(marks, ours)
+            if successes:
+                self._outbox.delivered(job for job, _ in successes)
+
+
+def _answer(marks: list[tuple[Job, asyncio.Future[bool]]], ours: Container[int]) -> None:
+    for job, marked in marks:
+        if not marked.done():
+            marked.set_result(job.claim in ours)

@@ -1,6 +1,7 @@
 """Turn the mta's assignments into jobs, and load their contents: one statement for many, once for each."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
@@ -16,6 +17,7 @@ from mtachild.jobs import Job, Parcel
 
 SMALL = 32 * 1024  # Larger bodies are not loaded ahead: a window of them could fill the memory.
 LARGE_AT_ONCE = 10  # So that even the largest load well within a statement's timeout.
+PATIENCE = 15.0  # Seconds for which a connection waits for one.
 ANY_SIZE = 2**31 - 1
 
 
@@ -37,11 +39,14 @@ class Inbox:
         """Load everything anew, as after a change of keys."""
         self._parcels.clear()
 
-    async def complete(self, parcel: Parcel) -> None:
-        """Load a body that was too large to load ahead."""
+    async def complete(self, parcel: Parcel) -> bool:
+        """Load a body that was too large to load ahead. False if the database keeps us waiting."""
         loaded = asyncio.Event()
         self._large.add((parcel, loaded))
-        await loaded.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                await loaded.wait()
+        return loaded.is_set()
 
     async def _unpack(self, assignments: list[Assignment]) -> None:
         now = time.monotonic()

@@ -202,3 +202,26 @@ async def test_a_reload_takes_up_new_routes_and_a_bad_file_changes_nothing(syste
     await eventually(lambda: "msg=reloaded" in mta.log)
     await mta.reaches((await mta.send("u@d.test"))[0], "delivered")
     assert [visit.helo for visit in receiver.connections] == ["new.sender.test"]
+
+
+async def test_a_host_that_cannot_mark_leaves_its_slot_to_the_others(system, postgres):
+    gate = Gate(cut="data")
+    receiver = await system.receiver(script=gate)
+    await system.start_statd()
+    await system.set_rules({"mx": "*", "max_connections": 1})
+    other = f"cut_{system.smtp_port}"
+    await system.sql(f"CREATE DATABASE {other}")
+    cut, healthy = await asyncio.gather(
+        system.start_mta("a", database=postgres.dsn(other)), system.start_mta("b")
+    )
+    await cut.send("cut@d.test", *(f"{number}@d.test" for number in range(10)))
+    await gate.full()
+    await system.sql(f"ALTER DATABASE {other} ALLOW_CONNECTIONS false")
+    await system.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", other)
+    gate.opened.set()
+
+    await healthy.reaches((await healthy.send("healthy@d.test"))[0], "delivered")
+    assert receiver.recipients() == ["healthy@d.test"]
+    await system.sql(f"ALTER DATABASE {other} ALLOW_CONNECTIONS true")
+    await eventually(lambda: len(receiver.arrivals) == 12)
+    assert not receiver.duplicates()
