@@ -88,7 +88,7 @@ async def test_hourly_domain_rules_are_spread_for_each_public_id(fleet):
         assert most[source, domain] <= hourly[domain] / 3600 * 70
 
 
-async def test_a_lowered_pace_bites_within_two_seconds(fleet):
+async def test_a_lowered_pace_bites_within_two_seconds_and_stops_nothing(fleet):
     receiver = await fleet.receiver()
     a, _ = await fleet.start(ROOMY | {"per_minute": 3000})
     await a.send(*fleet.addresses(2000))
@@ -96,12 +96,12 @@ async def test_a_lowered_pace_bites_within_two_seconds(fleet):
     await fleet.system.set_rules(ROOMY | {"per_minute": 120})
     edited = time.monotonic()
     after = await fleet.watch(receiver, 2, 12, edited)
-    later = await fleet.watch(receiver, 62, 82, edited)  # The sliding minute has forgotten the old pace.
+    steady = await fleet.watch(receiver, 12, 42, edited)
 
-    print(f"{len(before) / 2} a second before; {len(after)} from 2 to 12 s after; {len(later)} in 20 s later")
+    print(f"{len(before) / 2} a second before; {len(after)} from 2 to 12 s after; then {len(steady)} in 30 s")
     assert len(before) > 50
-    assert len(after) <= 20 + 20  # The new pace, and one bucket of it.
-    assert len(later) >= 0.95 * 40
+    assert 0.95 * 20 <= len(after) <= 20 + 20  # The new pace, and at most one bucket of it.
+    assert 0.95 * 60 <= len(steady) <= 1.05 * 60
 
 
 async def test_a_lowered_connection_limit_bites_within_two_seconds(fleet):

@@ -119,6 +119,26 @@ async def test_a_stop_waits_for_slow_servers_but_never_beyond_twenty_seconds(fle
     assert not await fleet.system.sql("SELECT FROM waiting WHERE attempts > 0")
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+async def test_a_restart_during_a_campaign_skips_nobody(fleet, number):
+    receiver = await fleet.receiver(limits=Limits(connections=4), delay=0.2)
+    (a,) = await fleet.start(ROOMY, hosts="a")
+    campaign = {"name": "spring", "from": "news@sender.test", "subject": "Hello", "text": "Hello"}
+    path = f"/v1/campaigns/{(await a.post('/v1/campaigns', campaign))['id']}"
+    await a.post(f"{path}/recipients", [{"to": to} for to in fleet.addresses(200)])
+    await eventually(lambda: len(receiver.arrivals) >= 50)
+    await asyncio.to_thread(a.daemon.stop, number)
+    before = len(receiver.arrivals)
+    await a.start()
+    await fleet.drained()
+
+    counts = (await a.get(path))["counts"]
+    interrupted = await check_nothing_lost(fleet, receiver, fleet.addresses(200))
+    print(f"{before} before the restart; in the end {counts['delivered']}, and {interrupted} interrupted")
+    assert before < 200 and (counts["delivered"], counts["interrupted"]) == (200 - interrupted, interrupted)
+    assert interrupted <= (0 if number == signal.SIGTERM else 4)
+
+
 async def test_a_rolling_restart_loses_nothing_and_refuses_nothing(fleet):
     receiver = await fleet.receiver(limits=Limits(connections=4, rates={60: 1400}), delay=0.1)
     hosts = await fleet.start(ROOMY | {"per_minute": 1200}, standby=True)
@@ -194,22 +214,26 @@ async def test_a_database_that_does_not_answer_gives_503_and_all_resumes(
     recipients = fleet.addresses(600)
     await a.send(*recipients)
     await eventually(lambda: len(receiver.arrivals) >= 250)
-    doubtful = message("doubtful@d.test", idempotency_key="once")
+    plain, keyed = message("refused@d.test"), message("keyed@d.test", idempotency_key="once")
+    await b.send("warm@d.test")  # So that its connections are open when the trouble begins.
     async with trouble(own_postgres):
         began, before = time.monotonic(), len(receiver.arrivals)
-        status, answer = await asyncio.wait_for(b.request("POST", "/v1/messages", doubtful), 45)
-        refused, meanwhile = time.monotonic() - began, len(receiver.arrivals) - before
+        requests = (b.request("POST", "/v1/messages", body) for body in (plain, keyed))
+        answers = await asyncio.wait_for(asyncio.gather(*requests), 45)
+        refused = time.monotonic() - began
+        await asyncio.sleep(began + 30 - time.monotonic())  # Beyond every lease.
+        meanwhile = len(receiver.arrivals) - before
     ended = time.monotonic()
     await eventually(lambda: len(receiver.arrivals) > before + 50, 60)
     resumed = time.monotonic() - ended
-    await b.post("/v1/messages", doubtful)
+    await b.post("/v1/messages", keyed)
     await fleet.drained()
 
-    print(f"{status} after {refused:.1f} s; {meanwhile} arrived meanwhile; 50 more {resumed:.1f} s after")
-    assert status == 503 and "database" in answer["error"]
+    print(f"refused within {refused:.1f} s; {meanwhile} arrived meanwhile; 50 more {resumed:.1f} s after")
+    assert all(status == 503 and "database" in answer["error"] for status, answer in answers)
     assert meanwhile <= 4  # One for each connection, whose mark was stored already.
-    interrupted = await check_nothing_lost(fleet, receiver, [*recipients, "doubtful@d.test"])
-    assert interrupted == 0
+    assert "refused@d.test" not in receiver.recipients()
+    assert await check_nothing_lost(fleet, receiver, [*recipients, "warm@d.test", "keyed@d.test"]) == 0
 
 
 async def test_a_frozen_child_is_killed_and_replaced(fleet):

@@ -1,44 +1,12 @@
 """Kinds of fault that other senders have shipped, where no test of one part would show them."""
 
 import asyncio
-import signal
 
 import asyncpg
-import pytest
 
 from tests.support.smtp import LETTER, start_with_submission, talking
 from tests.support.system import ROOMY
 from tests.support.waiting import eventually
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-async def test_a_restart_during_a_campaign_skips_nobody(system, number):
-    receiver = await system.receiver(delay=0.02)
-    await system.start_statd()
-    await system.set_rules(ROOMY)
-    mta = await system.start_mta(process=True)
-    campaign = {"name": "spring", "from": "news@sender.test", "subject": "Hello", "text": "Hello"}
-    path = f"/v1/campaigns/{(await mta.post('/v1/campaigns', campaign))['id']}"
-    recipients = {f"{row}@d.test" for row in range(200)}
-    await mta.post(f"{path}/recipients", [{"to": to} for to in recipients])
-    await eventually(lambda: len(receiver.arrivals) >= 50)
-    receiver.delay = 0.5  # So that the end finds mail in flight, and more that waits.
-    await asyncio.to_thread(mta.daemon.stop, number)
-    assert len(receiver.arrivals) < 200
-    receiver.delay = 0
-    await mta.start()
-
-    async def finished():
-        counts = (await mta.get(path))["counts"]
-        return counts["delivered"] + counts["interrupted"] == 200
-
-    await eventually(finished, 60)
-    in_doubt = {
-        to for (to,) in await system.sql("SELECT recipient FROM delivery WHERE state = 'interrupted'")
-    }
-    assert set(receiver.recipients()) | in_doubt == recipients and not receiver.duplicates()
-    assert len(in_doubt) <= (0 if number == signal.SIGTERM else 2 * ROOMY["max_connections"])
-    assert await mta.stop() == 0
 
 
 async def test_a_refusal_that_cannot_be_recorded_leaves_no_claim_behind(system, postgres):
