@@ -208,7 +208,8 @@ async def test_a_key_is_offered_only_what_it_may_do_and_other_pages_get_nothing(
         return web.Response(text=form, content_type="text/html")
 
     await log_in(page, mta)
-    await expect(button(page, "Log out")).to_be_visible()
+    await button(page, "Resume mx.host.test").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"no pause of its own.*mx \*"))
     async with RawTestServer(other_page) as neighbour:
         await page.goto(str(neighbour.make_url("/")))
         post = {
