@@ -159,7 +159,7 @@ class Outage:
 
 
 async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str = "") -> None:
-    """Run a job now, and again `seconds` after each end, through database outages, until cancelled."""
+    """Run a job now, and again `seconds` after each end, or sooner after a database error, until cancelled."""
     outage = Outage(name or getattr(job, "__qualname__", "periodic"))
     while True:
         try:
@@ -168,4 +168,4 @@ async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str 
             outage.failed(error)
         else:
             outage.succeeded()
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(min(seconds, 0.5) if outage.ongoing else seconds)

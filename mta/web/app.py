@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ecluse.db.connect import UNAVAILABLE
+from ecluse.mail.address import show
 from ecluse.statlink import NoLeader, StaleEdit
 from ecluse.terms import EcluseError
 from ecluse.tls import server_context
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SMALL_BODY = 4 * 2**20
 LARGE_BODY = 128 * 2**20  # Or twice the largest message, if that is more.
+MOST_STRINGS = 1_500_000  # Each takes some 100 bytes once decoded, however short it is.
 
 _STATUS: dict[type[Exception], int] = {
     errors.Unauthorized: 401,
@@ -73,15 +75,32 @@ def _handler(services: Services, endpoint: Endpoint) -> Handler:
         arguments = {}
         try:
             if query:
-                arguments["query"] = msgspec.convert(dict(request.query), query, strict=False)
+                arguments["query"] = msgspec.convert(_parameters(request), query, strict=False)
             if body:
-                arguments["body"] = body.decode(await _read(request, limit))
+                arguments["body"] = body.decode(_check_strings(await _read(request, limit)))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise EcluseError(str(error)) from None
+        except web.RequestPayloadError:
+            raise EcluseError("the body is not encoded as its headers say") from None
         answer = await endpoint.handler(Call(services, caller, request), **arguments)
         return answer if isinstance(answer, web.StreamResponse) else _json(endpoint.status, answer)
 
     return handle
+
+
+def _parameters(request: web.Request) -> dict[str, str]:
+    parameters: dict[str, str] = {}
+    for name, value in request.query.items():
+        if parameters.setdefault(name, value) != value:
+            raise EcluseError(f"the parameter {show(name)} is given twice; it takes one value")
+    return parameters
+
+
+def _check_strings(data: bytearray) -> bytearray:
+    """msgspec judges the length of a list only once it has built all of it."""
+    if len(data) > SMALL_BODY and data.count(b'"') - data.count(b'\\"') > 2 * MOST_STRINGS:
+        raise TooLarge(f"the body of a request may have {MOST_STRINGS:,} names and values at most")
+    return data
 
 
 async def _read(request: web.Request, limit: int) -> bytearray:

@@ -66,7 +66,7 @@ REFUSED = {
     "syntax": ("Hi\n{% if %}", "html: line 2: unexpected end of block"),
     "unclosed": ("Hi\n{{ name }", "html: line 2: a {{ is not closed"),
     "filter": ("{{ name | uper }}", "uper is unknown"),
-    "file": ("{% include '/etc/hostname' %}", "non-existing template"),
+    "file": ("{% include '/etc/hostname' %}", "include %} is not available"),
     "loops": ("{% for a in 'x' * 999 %}{% for b in 'x' * 999 %}{% endfor %}{% endfor %}", "steps"),
     "output": ("{{ 'x' * 100000000 }}", "too much text"),
     "size": ("{{ a }}" + "x" * 1_000_000, "at most 1,000,000 characters"),
@@ -77,6 +77,17 @@ REFUSED = {
     "hidden by a map": ("{{ {1:{1:1}}" + "+1" * 50_000 + " }}", "not closed"),
     "hidden by a comment": ("{# {{ ' #}{{ ' }} '" + "+1" * 50_000 + " }}", "not closed"),
     "long chain": ("{% if a %}" + "{% elif a %}" * 50_000 + "{% endif %}", "2,000 tags"),
+    # Unchecked, each of these takes all the memory, or never ends, on hardly any fuel.
+    "doubled list": ("{% set a = [1] %}" + "{% set a = a + a %}" * 40 + "{{ a|max }}", "set cannot"),
+    "doubled split": ("{%- set a = email|split %}", "set cannot"),
+    "tree": ("{% for a in [[a, a]] %}" * 40 + "{{ a }}" + "{% endfor %}" * 40, "written out"),
+    "tree of tuples": ("{% set a = a, a %}" * 40 + "{{ a }}", "written out"),
+    "tree in an argument": ("{% set a = b|default((a, a)) %}", "written out"),
+    "list like a subscript": ("{% set a = 1 if 0else[a] %}", "written out"),
+    "multiplied list": ("{{ 2 in [1] * 999999 }}", "cannot also have"),
+    "macro": ("{% macro m(a) %}{{ m(a + a) }}{% endmacro %}", "not available"),
+    "padding": ("{{ '{:9999999999}'.format(1) }}", "format"),
+    "indented JSON": ("{{ [1]|tojson(9999999999) }}", "tojson is unknown"),
 }
 
 
@@ -91,6 +102,18 @@ def test_a_template_cannot_make_a_value_that_holds_itself(unsigned):
     prepared, _ = unsigned.campaign(text="{% set a = namespace() %}{% set a.a = a %}{{ a }}")
     with pytest.raises(Unsendable, match="namespace"):
         unsigned.compose(prepared)
+
+
+def test_what_senders_write_is_within_the_bounds(unsigned):
+    text = (
+        "{% set total = price|replace(',', '.')|float * 2 %}{% set initial = name[0] %}"
+        "{% set hello %}{{ {'fr': 'Salut', 'en': 'Hi'}[language] }}{% endset %}"
+        "{{ hello }} {{ initial|upper }}{{ name[1:] }} {{ '%.2f'|format(total) }}"
+        "{% if plan in ['gold', 'silver'] and plan not in ('a', 'b') %}!{% endif %}"
+        "{%- for item in items|split(',')|sort %} {{ item|trim|default('?', true) }}{% endfor %}"
+    )
+    values = {"price": "1,5", "name": "zoé", "language": "fr", "plan": "gold", "items": "b,a"}
+    assert unsigned.campaign(text=text)[1].render("a@d.test", values).text == "Salut Zoé 3.00! a b"
 
 
 def test_a_template_at_the_limits_renders(unsigned):

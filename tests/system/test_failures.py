@@ -122,13 +122,14 @@ async def test_without_the_database_nothing_is_accepted_or_sent_and_all_resumes(
         status, answer = await mta.request("POST", "/v1/messages", message("refused@d.test"))
         assert status == 503 and "database" in answer["error"]
 
-        async def unhealthy():
-            return (await mta.request("GET", "/healthz"))[0] == 503
+        async def health(status):
+            return (await mta.request("GET", "/healthz"))[0] == status
 
-        await eventually(unhealthy)
+        await eventually(lambda: health(503))
         assert receiver.recipients() == ["answered@d.test"]
 
         own_postgres.start()  # Not in a thread: it would die with it.
+        await eventually(lambda: health(200))
         await eventually(lambda: len(receiver.arrivals) == 2)
         for delivery in ids:
             assert (await mta.reaches(delivery, "delivered"))["attempts"] == 1

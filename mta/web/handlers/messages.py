@@ -13,7 +13,7 @@ from mta.intake.validate import prepare_message
 from mta.web.endpoints import Access, Call, endpoint
 
 MOST_DELIVERIES = 50_000
-SLICE = 100  # Messages that are checked before other requests get a turn.
+SLICE = 0.005  # Seconds of checking messages, after which other requests get a turn.
 
 
 class Queued(msgspec.Struct):
@@ -31,14 +31,15 @@ async def submit(call: Call, body: Message | Batch) -> Accepted:
     messages = body if isinstance(body, list) else [body]
     if sum(len(message.to) for message in messages) > MOST_DELIVERIES:
         raise EcluseError(f"a request may have {MOST_DELIVERIES:,} recipients at most; send a campaign")
-    submissions = []
+    submissions, pause_at = [], time.monotonic() + SLICE
     for index, message in enumerate(messages):
         try:
             submissions.append(_submission(call, message))
         except EcluseError as error:
             raise type(error)(f"{error} - at `$[{index}]`") if messages is body else error from None
-        if index % SLICE == SLICE - 1:
+        if time.monotonic() > pause_at:
             await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE
     receipts = await call.services.intake.accept(submissions)
     return Accepted(
         [
