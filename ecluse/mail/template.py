@@ -1,38 +1,28 @@
 """Personalise a campaign: choose a recipient's variant, and fill in its templates.
 
 Templates come from tenants, so they are not trusted. They see strings and nothing else, can load nothing,
-and run on a ration of fuel that counts steps and bytes. minijinja recurses on the native stack, where an
-overflow would kill the process: so tags are bounded in size and number before it parses them, and
-its global functions are taken away, since with `namespace` a value can be made to hold itself.
+and run on a ration of fuel that counts steps and bytes. `template_bounds` refuses what fuel would not stop.
+Global functions are taken away, since with `namespace` a value can be made to hold itself, and so are the
+methods of Python's strings, since `format` pads without paying.
 """
 
-import re
 from collections.abc import Mapping
 from hashlib import blake2b
 
 import minijinja
 
 from ecluse.mail.content import Campaign, Variant, Wording
+from ecluse.mail.template_bounds import find_excess
 from ecluse.terms import EcluseError
 
-MAX_TEMPLATE = 1_000_000  # Characters.
-MAX_OUTPUT = 2_000_000
+MAX_OUTPUT = 2_000_000  # Characters.
 MAX_HEADER_OUTPUT = 10_000
-MAX_TAG = 1000
-MAX_TAGS = 2000
 FUEL = 50_000
 
 EMAIL, UNSUBSCRIBE_URL = "email", "unsubscribe_url"  # The variables that no list has to supply.
 
-_OPENING = re.compile(r"\{(?=[{%])")
-_STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' """
-_PLAIN = r"""[^"'{}]"""
-_TAG = re.compile(
-    rf"\{{[{{%] (?: {_STRING} | {_PLAIN} | \{{ (?:{_STRING}|{_PLAIN})*+ \}} )*+ (?: \}}\}} | (?<=%)\}} )",
-    re.VERBOSE | re.DOTALL,
-)
 # Failures that no recipient's values would mend.
-_FAULTS = ("Unknown", "OutOfFuel", "TemplateNotFound", "BadInclude")
+_FAULTS = ("Unknown", "OutOfFuel")
 
 
 class TemplateError(EcluseError):
@@ -84,7 +74,7 @@ class _CompiledVariant:
         self._wording = wording = variant.wording
         self._prefix = f"variant {variant.name}: " if variant.name else ""
         self._environment = minijinja.Environment(
-            fuel=FUEL, debug=False, undefined_behavior="strict", keep_trailing_newline=True
+            fuel=FUEL, debug=False, pycompat=False, undefined_behavior="strict", keep_trailing_newline=True
         )
         for function in list(self._environment.globals):
             self._environment.remove_global(function)
@@ -109,7 +99,8 @@ class _CompiledVariant:
         )
 
     def _compile(self, field: str, source: str) -> None:
-        _check_tags(self._prefix + field, source)
+        if cause := find_excess(source):
+            raise TemplateError(self._prefix + field, cause)
         key = self._keys[field] = field + (".html" if field == "html" else ".txt")  # It decides escaping.
         try:
             self._environment.add_template(key, source)
@@ -141,17 +132,3 @@ class _CompiledVariant:
             cause = ascii(error.detail or error.message.partition(" (in ")[0])[1:-1][:200]
         from_values = not error.kind.startswith(_FAULTS)
         return TemplateError(self._prefix + field, f"line {error.line}: {cause}", from_values=from_values)
-
-
-def _check_tags(field: str, source: str) -> None:
-    if len(source) > MAX_TEMPLATE:
-        raise TemplateError(field, f"a template may have at most {MAX_TEMPLATE:,} characters")
-    # Every opening is tried, even in a comment or a string, so that none can hide another.
-    for count, opening in enumerate(_OPENING.finditer(source), start=1):
-        start = opening.start()
-        if count > MAX_TAGS:
-            raise TemplateError(field, f"a template may have at most {MAX_TAGS:,} tags")
-        if not _TAG.match(source, start, start + MAX_TAG):
-            line = source.count("\n", 0, start) + 1
-            cause = f"a {source[start : start + 2]} is not closed within {MAX_TAG:,} characters"
-            raise TemplateError(field, f"line {line}: {cause}")

@@ -86,6 +86,7 @@ REFUSED = {
     "list like a subscript": ("{% set a = 1 if 0else[a] %}", "written out"),
     "multiplied list": ("{{ 2 in [1] * 999999 }}", "cannot also have"),
     "macro": ("{% macro m(a) %}{{ m(a + a) }}{% endmacro %}", "not available"),
+    "trim": ("{% set a = 'x' * 400000 %}{% set b = 'y' * 400000 ~ 'x' %}{{ a|trim(b) }}", "trim takes"),
     "padding": ("{{ '{:9999999999}'.format(1) }}", "format"),
     "indented JSON": ("{{ [1]|tojson(9999999999) }}", "tojson is unknown"),
 }
