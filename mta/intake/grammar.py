@@ -12,7 +12,6 @@ log = logging.getLogger(__name__)
 
 END_OF_DATA = b"\r\n.\r\n"
 
-# Clients that end lines with LF alone double the dots after it. A dot on its own was never doubled.
 _STUFFED = re.compile(rb"\n\.(?![\r\n])")
 _PATH = re.compile(r'(FROM|TO):\s*+(?:<((?:"(?:[^"\\]|\\.)*+"|[^">])*+)>|([^\s<]++))(\s.*)?', re.IGNORECASE)
 _MAIL_PARAMETER = re.compile(r"SIZE=([0-9]{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|AUTH=\S+", re.IGNORECASE)
@@ -47,8 +46,15 @@ def read_rcpt(argument: str | None) -> str:
 
 
 def unstuffed(data: bytes) -> bytes:
-    """The message in `data`, which runs from the line end of DATA to that of the final dot."""
-    return _STUFFED.sub(b"\n", data)[2:-3]
+    """The message in `data`, which runs from the line end of DATA to that of the final dot.
+
+    Clients that end lines with LF alone double the dots after it. A dot on its own was never doubled.
+    """
+    if _STUFFED.search(data):  # Its `sub` would make an object for each line.
+        for lone_dot in (b"\n.\r", b"\n.\n", b"\n.\n"):  # Twice, since they can overlap.
+            data = data.replace(lone_dot, lone_dot.replace(b".", b".."))
+        data = data.replace(b"\n.", b"\n")
+    return data[2:-3]
 
 
 def explain(error: Exception) -> str:
