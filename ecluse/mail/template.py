@@ -6,13 +6,15 @@ Global functions are taken away, since with `namespace` a value can be made to h
 methods of Python's strings, since `format` pads without paying.
 """
 
-from collections.abc import Mapping
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
+from itertools import accumulate
 
 import minijinja
 
 from ecluse.mail.content import Campaign, Variant, Wording
-from ecluse.mail.template_bounds import find_excess
+from ecluse.mail.template_bounds import Bounds
 from ecluse.terms import EcluseError
 
 MAX_OUTPUT = 2_000_000  # Characters.
@@ -31,17 +33,17 @@ class TemplateError(EcluseError):
         self.from_values = from_values  # Another recipient's values might work.
 
 
+def variant_number(campaign_name: str, weights: Sequence[int], address: str) -> int:
+    """The same on every host and at every attempt."""
+    if len(weights) == 1:
+        return 0
+    digest = blake2b(f"{campaign_name}\0{address.lower()}".encode(), digest_size=8).digest()
+    return bisect(list(accumulate(weights)), int.from_bytes(digest) % sum(weights))
+
+
 def variant_for(campaign: Campaign, address: str) -> Variant:
-    """The same for a campaign's name and an address, on every host and at every attempt."""
-    if len(campaign.variants) == 1:
-        return campaign.variants[0]
-    digest = blake2b(f"{campaign.name}\0{address.lower()}".encode(), digest_size=8).digest()
-    point = int.from_bytes(digest) % sum(variant.weight for variant in campaign.variants)
-    for variant in campaign.variants:
-        point -= variant.weight
-        if point < 0:
-            break
-    return variant
+    weights = [variant.weight for variant in campaign.variants]
+    return campaign.variants[variant_number(campaign.name, weights, address)]
 
 
 class Templates:
@@ -49,7 +51,8 @@ class Templates:
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
-        self._variants = {variant.name: _CompiledVariant(variant) for variant in campaign.variants}
+        bounds = Bounds()
+        self._variants = {variant.name: _CompiledVariant(variant, bounds) for variant in campaign.variants}
         used = frozenset[str]().union(*(variant.names for variant in self._variants.values()))
         self.uses_unsubscribe_url = UNSUBSCRIBE_URL in used
         self.names = used - {EMAIL, UNSUBSCRIBE_URL}  # What each recipient's variables must hold.
@@ -70,7 +73,7 @@ class Templates:
 
 
 class _CompiledVariant:
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, bounds: Bounds) -> None:
         self._wording = wording = variant.wording
         self._prefix = f"variant {variant.name}: " if variant.name else ""
         self._environment = minijinja.Environment(
@@ -84,6 +87,8 @@ class _CompiledVariant:
         sources |= {f"headers.{name}": value for name, value in wording.headers.items()}
         for field, source in sources.items():
             if source and ("{{" in source or "{%" in source or "{#" in source):
+                if cause := bounds.find_excess(source):
+                    raise TemplateError(self._prefix + field, cause)
                 self._compile(field, source)
 
     def render(self, values: dict[str, str]) -> Wording:
@@ -99,8 +104,6 @@ class _CompiledVariant:
         )
 
     def _compile(self, field: str, source: str) -> None:
-        if cause := find_excess(source):
-            raise TemplateError(self._prefix + field, cause)
         key = self._keys[field] = field + (".html" if field == "html" else ".txt")  # It decides escaping.
         try:
             self._environment.add_template(key, source)

@@ -11,6 +11,7 @@ import re
 MAX_TEMPLATE = 1_000_000  # Characters.
 MAX_TAG = 1000
 MAX_TAGS = 2000
+MAX_CODE = 200_000  # Characters in all the tags of a campaign. Compiling them holds up the event loop.
 
 _STATEMENTS = re.compile("if|elif|else|endif|for|endfor|set|endset|raw|endraw")
 _LIST_FILTERS = re.compile("lines|list|sort|split|unique")
@@ -20,6 +21,7 @@ _OTHER_FILTERS = re.compile(
 )
 
 _OPENING = re.compile(r"\{(?=[{%])")
+_CSS_RULE = re.compile(r"\{#[A-Za-z_][^{}]{0,200}+\{(?![{%])")  # As in `@media print{#menu{`.
 _STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' """
 _PLAIN = r"""[^"'{}]"""
 _TAG = re.compile(
@@ -35,23 +37,38 @@ _SUBSCRIPT = re.compile(r"(\b(?!(?:in|if|elif|else|and|or|not)\b)[^\W\d]\w*+|[\]
 _FLAT_LIST = re.compile(r"\[[\d\s,.-]*+\]|\{[\d\s,:.-]*+\}|\([\d\s.-]*+,[\d\s,.-]*+\)")
 
 
-def find_excess(source: str) -> str | None:
-    """Why the template may not be compiled, if there is a reason."""
-    if len(source) > MAX_TEMPLATE:
-        return f"a template may have at most {MAX_TEMPLATE:,} characters"
-    # Every opening is tried, even in a comment or a string, so that none can hide another.
-    for count, opening in enumerate(_OPENING.finditer(source), start=1):
-        start = opening.start()
-        if count > MAX_TAGS:
-            return f"a template may have at most {MAX_TAGS:,} tags"
-        if tag := _TAG.match(source, start, start + MAX_TAG):
-            cause = _excess_in(_STRINGS.sub(" 0", tag[0]))
-        else:
-            cause = f"a {source[start : start + 2]} is not closed within {MAX_TAG:,} characters"
-        if cause:
-            line = source.count("\n", 0, start) + 1
-            return f"line {line}: {cause}"
-    return None
+class Bounds:
+    """Judges the templates of one campaign."""
+
+    def __init__(self) -> None:
+        self._code = 0
+
+    def find_excess(self, source: str) -> str | None:
+        """Why the template may not be compiled, if there is a reason."""
+        if len(source) > MAX_TEMPLATE:
+            return f"a template may have at most {MAX_TEMPLATE:,} characters"
+        if rule := _CSS_RULE.search(source):
+            return _on_line(source, rule, "{# starts a comment, which would hide this CSS; write { #")
+        # Every opening is tried, even in a comment or a string, so that none can hide another.
+        for count, opening in enumerate(_OPENING.finditer(source), start=1):
+            if count > MAX_TAGS:
+                return f"a template may have at most {MAX_TAGS:,} tags"
+            if cause := self._excess_at(source, opening.start()):
+                return _on_line(source, opening, cause)
+        return None
+
+    def _excess_at(self, source: str, start: int) -> str | None:
+        if not (tag := _TAG.match(source, start, start + MAX_TAG)):
+            return f"a {source[start : start + 2]} is not closed within {MAX_TAG:,} characters"
+        self._code += len(tag[0])
+        if self._code > MAX_CODE:
+            return f"the tags of a campaign, over all its variants, may have at most {MAX_CODE:,} characters"
+        return _excess_in(_STRINGS.sub(" 0", tag[0]))
+
+
+def _on_line(source: str, found: re.Match[str], cause: str) -> str:
+    line = source.count("\n", 0, found.start()) + 1
+    return f"line {line}: {cause}"
 
 
 def _excess_in(tag: str) -> str | None:

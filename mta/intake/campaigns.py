@@ -4,7 +4,6 @@ Every step can be repeated. The name finds a campaign again, and an address is r
 queues its delivery, so offering it twice queues it once.
 """
 
-import hashlib
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import msgspec
 
 from ecluse.db.connect import Connection, Pool, load_queries
 from ecluse.mail import address, content
-from ecluse.mail.template import Templates, variant_for
+from ecluse.mail.template import Templates, variant_number
 from ecluse.terms import DEFAULT, Class, EcluseError, State
 from mta.errors import Conflict
 from mta.intake import models
@@ -95,8 +94,7 @@ def draft(services: Services, caller: Caller, campaign: models.Campaign) -> Draf
         send_at=campaign.send_at.timestamp() if campaign.send_at else None,
         expires_at=campaign.expires_at.timestamp() if campaign.expires_at else None,
     )
-    digest = hashlib.sha256(msgspec.msgpack.encode(campaign, order="sorted")).digest()
-    return Draft(submission, templates, digest)
+    return Draft(submission, templates, campaign.digest())
 
 
 async def find(
@@ -154,7 +152,8 @@ async def add(services: Services, caller: Caller, stored: Stored, rows: Sequence
         raise _cancelled(stored)
     submission = _submission(caller, stored)
     addresses, values, refused = _sort_out(rows, stored.variables)
-    variants = _variants(stored, addresses)
+    weights = list(stored.weights.values())
+    variants = [variant_number(stored.name, weights, to) for to in addresses]
     async with services.intake.transaction() as transaction:
         connection = transaction.connection
         if new := await connection.fetchval(SQL["enrol"], stored.id, addresses, variants):
@@ -215,15 +214,6 @@ def _sort_out(rows: Sequence[Row], names: list[str]) -> tuple[list[str], list[by
             addresses.append(to)
             values.append(encoded)
     return addresses, values, refused
-
-
-def _variants(stored: Stored, addresses: list[str]) -> list[int]:
-    """The number of each address's variant. A child will come to the same, from the name and the weights."""
-    weights, blank = stored.weights, content.Wording("", None, None, {})
-    variants = [content.Variant(name, weight, blank) for name, weight in weights.items()]
-    outline = content.Campaign("", stored.name, "", "", address.Mailbox("", ""), variants, [])
-    numbers = {name: number for number, name in enumerate(weights)}
-    return [numbers[variant_for(outline, to).name] for to in addresses]
 
 
 def _cancelled(stored: Stored) -> Conflict:

@@ -4,9 +4,10 @@ What takes more than one field to judge is in `validate`.
 """
 
 from datetime import datetime
+from hashlib import sha256
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, msgpack
 
 MAX_BATCH = 1000
 MAX_RECIPIENTS = 1000
@@ -17,11 +18,11 @@ MAX_ATTACHMENTS = 50
 MAX_VARIANTS = 10
 
 _END = r"$(?!\n)"  # Python's `$` alone would let a final line break through.
-_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*" + _END
+PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*" + _END
 
-Name = Annotated[str, Meta(min_length=1, max_length=100, pattern=_PRINTABLE)]
-LongName = Annotated[str, Meta(min_length=1, max_length=255, pattern=_PRINTABLE)]
-Topic = Annotated[str, Meta(min_length=1, max_length=50, pattern=_PRINTABLE)]
+Name = Annotated[str, Meta(min_length=1, max_length=100, pattern=PRINTABLE)]
+LongName = Annotated[str, Meta(min_length=1, max_length=255, pattern=PRINTABLE)]
+Topic = Annotated[str, Meta(min_length=1, max_length=50, pattern=PRINTABLE)]
 Time = Annotated[datetime, Meta(tz=True)]
 ClassName = Literal["transactional", "sequence", "bulk", "cold"]
 HeaderValue = Annotated[str, Meta(max_length=MAX_HEADER_VALUE)]
@@ -66,6 +67,10 @@ class Submission(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults
     tags: Annotated[
         list[Name], Meta(max_length=MAX_TAGS, description="Labels to find, count or cancel mail by.")
     ] = []
+
+    def digest(self) -> bytes:
+        """The same for a request that is repeated."""
+        return sha256(msgpack.encode(self, order="sorted")).digest()
 
 
 class Message(Submission, kw_only=True):

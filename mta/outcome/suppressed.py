@@ -5,13 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from mta.intake.models import Time
+from mta.intake.models import PRINTABLE, Time
 
 MAX_ENTRIES = 1000  # In one request.
 MAX_DETAIL = 1000
 
-_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$(?!\n)"
-Label = Annotated[str, Meta(max_length=100, pattern=_PRINTABLE)]
+Label = Annotated[str, Meta(max_length=100, pattern=PRINTABLE)]
 
 
 class Reason(StrEnum):

@@ -70,6 +70,8 @@ REFUSED = {
     "loops": ("{% for a in 'x' * 999 %}{% for b in 'x' * 999 %}{% endfor %}{% endfor %}", "steps"),
     "output": ("{{ 'x' * 100000000 }}", "too much text"),
     "size": ("{{ a }}" + "x" * 1_000_000, "at most 1,000,000 characters"),
+    "much code": (("{{ a" + "|e" * 400 + " }}") * 300, "at most 200,000 characters"),
+    "minified CSS": ("\n@media print{#menu{top:0}} Hello {# note #}", "line 2: {# starts a comment"),
     "no public URL": ("{{ unsubscribe_url }}", "mta.public_url"),
     # Unchecked, each of these overflows the native stack and kills the process.
     "deep expression": ("{{ 1" + "+1" * 50_000 + " }}", "not closed"),
