@@ -5,6 +5,7 @@ Whatever can be known to fail is refused here, while the sender is still listeni
 
 import mimetypes
 import re
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ecluse.mail import address, content, headers, wire
@@ -23,6 +24,7 @@ _RESERVED_HEADER = re.compile(
     re.IGNORECASE,
 )
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,200}@[!-;=?-~]{1,255}>")
+_EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)  # Or they overflow.
 _BINARY = "application/octet-stream"
 _BASE64_GROWTH = 78 / 57  # With its line ends.
 
@@ -166,8 +168,8 @@ def _class(name: str | None) -> Class | None:
 def _check_times(request: models.Submission, now: float) -> float:
     """Return the time from which the mail may go."""
     for name, time in (("send_at", request.send_at), ("expires_at", request.expires_at)):
-        if time and time.year >= 9999:  # Its last hours overflow in another zone.
-            raise Invalid(f"{name}: it is too far in the future")
+        if time and not _EARLIEST <= time < _LATEST:
+            raise Invalid(f"{name}: it is too far in the {'past' if time < _EARLIEST else 'future'}")
     start = max(now, request.send_at.timestamp()) if request.send_at else now
     if request.expires_at and request.expires_at.timestamp() <= start:
         raise Invalid("expires_at: it must be after send_at" if start > now else "expires_at: it has passed")

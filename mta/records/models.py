@@ -20,6 +20,10 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def read_id(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
 class Filter(Struct, kw_only=True, forbid_unknown_fields=True, rename={"mail_class": "class"}):
     """Deliveries that meet every condition given. An empty or null condition is an error."""
 

@@ -15,7 +15,7 @@ from ecluse.mail import address
 from ecluse.terms import Class, EcluseError, State
 from ecluse.values import parse_duration
 from mta.intake.models import Time
-from mta.records.models import Filter, Selection
+from mta.records.models import Filter, Selection, read_id
 
 EVERY_STATE = frozenset(State)
 FEW = 2000
@@ -101,12 +101,12 @@ class Query:
         return f"{table} IN (SELECT id FROM {table} WHERE {_spell(tests, self.arguments)})"
 
     async def _with_message_id(self, pool: Pool, bare: str) -> str:
-        condition = await self._among(pool, "content", [("message_id = {}", f"<{bare}>")])
+        condition = await self._among(pool, "content", [("message_id = ANY ({})", [f"<{bare}>", bare])])
         number, _, rest = bare.partition(".")  # See `find.message_id`.
-        if not (number.isdecimal() and len(number) < 19):
+        if not (delivery := read_id(number)):
             return condition
         of_campaign = await self._among(pool, "content", [("personalised AND message_id = {}", f"<{rest}>")])
-        return f"({condition} OR id = {int(number)} AND {of_campaign})"
+        return f"({condition} OR id = {delivery} AND {of_campaign})"
 
 
 def _spell(tests: Sequence[_Test], arguments: list[object]) -> str:

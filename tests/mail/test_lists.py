@@ -85,3 +85,17 @@ def test_a_damaged_row_costs_no_other_row(read):
         rows = read("\n".join(["email,name,note", *lines]))
         assert [row.line for row in rows] == [2, 3, 4, 5, 6, 7]
         assert all(isinstance(row, Recipient) for number, row in enumerate(rows) if number != damaged)
+
+
+def test_any_file_gives_rows_or_a_cause(read):
+    pieces = [*(bytes([byte]) for byte in b'",;\t\r\n\n\0 @\xff'), b"a@d.test", b"email", b"\xef\xbb\xbf"]
+    chance, good = random.Random(4180), 0
+    for _ in range(500):
+        data = chance.choice([b"", b"email\n", b"name;E-mail\r\n"])
+        try:
+            rows = read(data + b"".join(chance.choices(pieces, k=chance.randrange(12))))
+        except ListError:
+            continue
+        assert all(row.cause.isprintable() for row in rows if isinstance(row, BadRow))
+        good += any(isinstance(row, Recipient) for row in rows)
+    assert good

@@ -13,10 +13,10 @@ from ecluse.terms import DEFAULT, Class, State
 from mta.errors import NotFound, OverQuota, Unavailable
 from mta.intake import campaigns
 from mta.intake.campaigns import Draft, Loaded, Row, Stored
-from mta.intake.models import MAX_BATCH, Campaign, ClassName, Name, Topic
+from mta.intake.models import MAX_BATCH, Campaign, ClassName, LongName, Name, Topic
 from mta.outcome import suppressions
 from mta.records import find
-from mta.records.models import Filter, Id, PageSize, moment
+from mta.records.models import Filter, Id, PageSize, moment, read_id
 from mta.status.models import MailForecast
 from mta.web.endpoints import Access, Call, endpoint
 
@@ -61,7 +61,8 @@ class CampaignPlan(Struct, forbid_unknown_fields=True):
     sample: Annotated[Row | None, Meta(description="A row to render.")] = None
     recipients: Annotated[Count, Meta(description="How many would be queued.")] = 0
     domains: Annotated[
-        dict[str, Count], Meta(max_length=MOST_DOMAINS, description="Recipients by domain, for a forecast.")
+        dict[LongName, Count],
+        Meta(max_length=MOST_DOMAINS, description="Recipients by domain, for a forecast."),
     ] = {}
 
 
@@ -196,8 +197,9 @@ async def cancel(call: Call) -> Cancelled:
 
 
 async def _stored(call: Call, text: str) -> Stored:
-    is_id = text.isdecimal() and len(text) < 19
-    if is_id and (found := await campaigns.find(call.services.pool, call.caller.tenant, id_=int(text))):
+    if (id_ := read_id(text)) and (
+        found := await campaigns.find(call.services.pool, call.caller.tenant, id_=id_)
+    ):
         return found[0]
     raise NotFound(f"there is no campaign {address.show(text)}")
 

@@ -8,7 +8,7 @@ from ecluse.mail.address import show
 from ecluse.terms import State
 from mta.errors import NotFound
 from mta.records import act, find
-from mta.records.models import Delivery, DeliveryWithHistory, Done, Filter, Id, PageSize, Selection
+from mta.records.models import Delivery, DeliveryWithHistory, Done, Filter, Id, PageSize, Selection, read_id
 from mta.web.endpoints import Access, Call, endpoint
 
 
@@ -47,8 +47,7 @@ async def count(call: Call, query: Filter) -> DeliveryCounts:
 async def show_one(call: Call) -> DeliveryWithHistory:
     """One delivery, with each of its tries."""
     text = call.request.match_info["id"]
-    is_id = text.isdecimal() and len(text) < 19
-    if is_id and (found := await find.one(call.services.pool, int(text), call.caller.tenant)):
+    if (id_ := read_id(text)) and (found := await find.one(call.services.pool, id_, call.caller.tenant)):
         return found
     raise NotFound(f"there is no delivery {show(text)}")
 

@@ -1,7 +1,6 @@
 """Submit mail."""
 
 import asyncio
-import hashlib
 import time
 
 import msgspec
@@ -59,9 +58,5 @@ def _submission(call: Call, message: Message) -> Submission:
     return submission._replace(
         send_at=message.send_at.timestamp() if message.send_at else None,
         expires_at=message.expires_at.timestamp() if message.expires_at else None,
-        idempotency=Idempotency(key, _digest(message)) if key else None,
+        idempotency=Idempotency(key, message.digest()) if key else None,
     )
-
-
-def _digest(message: Message) -> bytes:
-    return hashlib.sha256(msgspec.msgpack.encode(message, order="sorted")).digest()
