@@ -122,7 +122,11 @@ def _split_name(text: str) -> tuple[str, str]:
         raise BadAddress(text, "write one address, as a@b.example or Name <a@b.example>")
     name, address = match[1].strip(), match[2].strip(" ")
     # Readers disagree on which of the two is the address, and a forger would count on that.
-    if "@" in name and name != address and _LOOKS_LIKE_ADDRESS.search(_QUOTED_STRING.sub("", name)):
+    if (
+        "@" in name
+        and name.lower() != address.lower()
+        and _LOOKS_LIKE_ADDRESS.search(_QUOTED_STRING.sub("", name))
+    ):
         raise BadAddress(text, "it holds two addresses; put a display name in double quotes")
     if '"' in name:
         name = _QUOTED_STRING.sub(lambda quoted: re.sub(r"\\(.)", r"\1", quoted[0][1:-1]), name)

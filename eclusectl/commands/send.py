@@ -91,7 +91,7 @@ def _send_messages(client: Client, files: tuple[Path, ...], given: dict[str, Any
                 answer = client.post("/v1/messages", _message(file, given))
                 deliveries += [{**delivery, "file": str(file)} for delivery in answer["deliveries"]]
             except (Invalid, ApiError) as error:
-                if isinstance(error, ApiError) and error.status not in (400, 413):
+                if isinstance(error, ApiError) and error.status not in (400, 403, 413):
                     raise
                 click.echo(harmless(f"ecluse: {file}: {error}"), err=True)
                 refused = True

@@ -82,7 +82,9 @@ def clean(data: bytes, sender: str, now: float, received: str = "") -> Cleaned:
     if b"date" not in first:
         added.append(f"Date: {headers.date(int(now))}\r\n".encode())
     message_id = _value(first, b"message-id")
-    if message_id is None:
+    if not message_id:
+        if b"message-id" in first:  # An empty one, which receivers take for a fault.
+            kept = [field for field in kept if not field.lower().startswith(b"message-id:")]
         message_id = new_message_id(min(domains))
         added.append(f"Message-ID: {message_id}\r\n".encode())
     return Cleaned(

@@ -148,3 +148,9 @@ def test_damaged_mail_is_refused_or_sent_legally(unsigned):
         assert (head.count(b"\r\nfrom:"), head.count(b"\r\nbcc:")) == (1, 0)
         accepted += 1
     assert accepted > 500
+
+
+def test_an_empty_message_id_is_replaced(unsigned):
+    prepared = unsigned.raw(b"From: News@Shop.test <news@shop.test>\nMessage-Id: \n\nHello\n")
+    assert prepared.message_id.endswith("@shop.test>")
+    assert unsigned.read(prepared).get_all("Message-ID") == [prepared.message_id]

@@ -7,13 +7,13 @@ from click.testing import CliRunner
 from eclusectl.cli import main
 
 
-async def ecluse(config_path, *arguments, stdin=None):
+async def ecluse(config_path, *arguments, stdin=None, token=None):
     """The result has `exit_code`, `stdout` and `stderr`."""
     return await asyncio.to_thread(
         CliRunner().invoke,
         main,
         ["-c", str(config_path), *map(str, arguments)],
         input=stdin,
-        env={"ECLUSE_TOKEN": None},
+        env={"ECLUSE_TOKEN": token},
         catch_exceptions=False,
     )

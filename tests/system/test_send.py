@@ -45,6 +45,13 @@ async def test_saved_messages_go_and_a_bad_one_stops_no_other(system, monkeypatc
     assert (delivery["from"], delivery["class"], delivery["tags"]) == ("x@sender.test", "cold", ["t"])
     await eventually(lambda: sorted(receiver.recipients()) == ["b@d.test", "c@d.test", "y@d.test"])
 
+    key = await mta.post("/v1/keys", {"name": "k", "tenant": "t", "domains": ["own.test"]})
+    (tmp_path / "own.eml").write_text("From: a@own.test\nTo: o@d.test\nMessage-ID: bare@own.test\n\nHello\n")
+    result = await ecluse(mta.path, "send", "good.eml", "own.eml", token=key["token"])
+    assert "good.eml: from: this key may not send as sender.test" in result.stderr
+    [found] = (await mta.get("/v1/deliveries", message_id="bare@own.test"))["deliveries"]
+    assert found["to"] == "o@d.test"
+
 
 async def test_a_campaign_is_previewed_then_sent_and_a_second_run_doubles_nobody(
     system, monkeypatch, tmp_path
