@@ -6,7 +6,7 @@ something happened, so a budget that sent one message costs one cell.
 """
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from math import inf
 
@@ -90,6 +90,16 @@ class Tally:
         self.latest = max(self.latest, date)
         self._next_change = -inf
 
+    def lacks(self, cells: Iterable[Cell], now: float) -> list[Cell]:
+        """The latest of these events, as many as they outnumber its own in the last hour and day."""
+        latest_first = sorted(cells, reverse=True)
+        lacking: list[Cell] = []
+        for younger, span in ((-inf, Span.HOUR), (Span.HOUR, Span.DAY)):
+            theirs = sum(count for date, count in latest_first if now - date < span)
+            own = self.used(span, now) - self.out + sum(count for _, count in lacking)
+            lacking += first((cell for cell in latest_first if younger <= now - cell[0] < span), theirs - own)
+        return sorted(lacking)
+
     def restart_minute(self) -> None:
         """Let what has been spent count against the hour and the day only."""
         self._minute.expire(inf, self._hour)
@@ -123,3 +133,14 @@ class Tally:
             if excess <= 0:
                 return date + span - now
         return float(span)
+
+
+def first(cells: Iterable[Cell], events: int) -> list[Cell]:
+    """The cells that hold the first so many events."""
+    taken = []
+    for date, count in cells:
+        if events <= 0:
+            break
+        taken.append((date, min(count, events)))
+        events -= count
+    return taken

@@ -153,8 +153,10 @@ class Engine:
 
     def revise(self, rulebook: Rulebook, now: float) -> None:
         self._catch_up(now)
-        self._holdings.rulebook = rulebook
-        self.statistics.rematch(now)
+        old, self._holdings.rulebook = self._holdings.rulebook, rulebook
+        self._gates.revise(old, rulebook, now)
+        if old.path_rules != rulebook.path_rules:
+            self.statistics.rematch(now)
         self._holdings.rematch(list(self._sessions.values()), now, granting=not self._listening)
 
     def feedback(self, flow: Flow, kind: Feedback.Kind.ValueType, rest: float, now: float) -> None:

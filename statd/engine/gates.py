@@ -6,6 +6,7 @@ A gate is made when a path or a flow first matches it, and dropped once its coun
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,14 +14,16 @@ import msgspec
 from ecluse.limits.budget import UNLIMITED, Budget
 from ecluse.limits.spec import BudgetKey, Kind
 from ecluse.limits.warmup import Climb
-from ecluse.limits.window import Cell, Span
+from ecluse.limits.window import Cell, Span, first
 from ecluse.terms import Class
 from statd.engine.agenda import Agenda
 from statd.engine.ledger import COLD, OVERFLOW, Account, Ledger
 from statd.engine.slowdown import Slowdown
 from statd.engine.statistics import Statistics
+from statd.engine.succession import bequeath, bequests_to
 from statd.engine.waitlist import WaitList
-from statd.rules.match import Bound
+from statd.rules.lineage import Lineage
+from statd.rules.match import Bound, Rulebook
 
 if TYPE_CHECKING:
     from statd.engine.sessions import Slot
@@ -42,7 +45,7 @@ class Slots:
 class Gate:
     __slots__ = (
         *("account", "budget", "cap", "cold_account", "earmarks", "lifts", "name", "overflow_account"),
-        *("revision", "slots", "slowdown", "users", "waiting"),
+        *("edition", "lifted_by", "revision", "slots", "slowdown", "users", "waiting"),
     )
 
     def __init__(self, budget: Budget) -> None:
@@ -59,6 +62,8 @@ class Gate:
         self.cold_account: Account | None = None
         self.overflow_account: Account | None = None
         self.lifts: dict[Gate, None] | None = None  # The trusted tenants that use this warming public id.
+        self.lifted_by: dict[Gate, None] | None = None  # The reverse.
+        self.edition = -1  # Of the rules under which it last caught up with what others had counted.
 
 
 class Gates:
@@ -76,6 +81,8 @@ class Gates:
         self._leading_since = now
         self._climbs = dict(warmups)  # As last stored.
         self._gates: dict[BudgetKey, Gate] = {}
+        self._warming: dict[Gate, None] = {}
+        self._edition = 0
 
     def __len__(self) -> int:
         return len(self._gates)
@@ -91,6 +98,7 @@ class Gates:
             gate.budget.revise(bound.limits, now)
             gate.revision += 1
         if bound.limits.warmup:
+            self._warming[gate] = None
             self._turn_day(gate, now)
         gate.users += 1
         return gate
@@ -100,6 +108,21 @@ class Gates:
             gate.users -= 1
             if not gate.users:
                 self._agenda.plan(now + Span.HOUR, self._evict, gate)
+
+    def revise(self, old: Rulebook, new: Rulebook, now: float) -> None:
+        """What an edit does even to the budgets that nobody is using."""
+        self._edition += 1
+        lineage = Lineage(old, new)
+        if lineage.kinds:
+            capped = {key: gate.budget.tally for key, gate in self._gates.items() if gate.account}
+            bequeath(lineage, capped, self._statistics.names_under, self._ledger, now)
+        warming, self._warming = self._warming, {}
+        for gate in warming:
+            key, limits = gate.budget.key, gate.budget.limits
+            ended = Bound(key, replace(limits, warmup=None), {})
+            self.release([self.acquire(next(iter(new.for_name(Kind.IP, key.key, "")), ended), now)], now)
+            for tenant in gate.lifts or ():
+                _set_ceiling(tenant, now)
 
     def prepare(self, gates: tuple[Gate, ...], now: float) -> None:
         """Make the gates of a flow ready to grant. The children's reports must be in."""
@@ -111,6 +134,9 @@ class Gates:
             gate.cap = min(hourly or UNLIMITED, daily or UNLIMITED)
             if not gate.account and (hourly or daily or self._ledger.inherited(gate.name)):
                 self._open_account(gate, now)
+            if gate.account and gate.edition != self._edition:
+                gate.edition = self._edition
+                self._ledger.add(gate.name, self._catch_up(budget, now), now)
             if (
                 budget.cold
                 and not gate.cold_account
@@ -147,12 +173,16 @@ class Gates:
         gate = self._gates.get(bound.key)
         budget = gate.budget if gate else self._new_budget(bound, now)
         exported = budget.export(now)
-        if not (gate and gate.account) and (cells := self._only_in_statistics(budget, now)):
-            # As it would be at its first grant under a cap.
-            budget = Budget.rebuild(bound.key, bound.limits, exported)
-            _inherit(budget, cells, now)
-            return budget.export(now)
-        return exported
+        if gate and gate.edition == self._edition:
+            return exported
+        cells = [] if gate and gate.account else self._only_in_statistics(budget, now)
+        if not cells and not bequests_to(bound.key, self._ledger, now):
+            return exported
+        # As it would be at its next grant under a cap.
+        budget = Budget.rebuild(bound.key, bound.limits, exported)
+        _inherit(budget, cells, now)
+        self._catch_up(budget, now)
+        return budget.export(now)
 
     def _new_budget(self, bound: Bound, now: float) -> Budget:
         name, ledger = str(bound.key), self._ledger
@@ -175,14 +205,28 @@ class Gates:
         """What was sent in the last hour under a budget that neither it nor the ledger knows of."""
         if self._ledger.inherited(str(budget.key)):
             return []
-        return self._statistics.unknown_to(budget.key, budget.used(Span.HOUR, now) - budget.tally.out, now)
+        cells = self._statistics.messages_under(budget.key, now)
+        counted = budget.used(Span.HOUR, now) - budget.tally.out  # These are the latest.
+        return first(cells, sum(count for _, count in cells) - counted)
+
+    def _catch_up(self, budget: Budget, now: float) -> list[Cell]:
+        """Count, and return, what was sent while other budgets stood in this one's place."""
+        tally, learnt = budget.tally, []
+        idle_since = tally.latest
+        for cells in bequests_to(budget.key, self._ledger, now):
+            learnt += (lacking := tally.lacks(cells, now))
+            _inherit(budget, lacking, now)
+        lacking = tally.lacks(self._statistics.messages_under(budget.key, now), now)
+        lacking = [(date, count) for date, count in lacking if date > idle_since]
+        _inherit(budget, lacking, now)
+        return learnt + lacking
 
     def _lift(self, tenant: Gate, gates: Iterable[Gate], now: float) -> None:
         for gate in gates:
             if gate.budget.limits.warmup:
-                gate.lifts = gate.lifts or {}
-                gate.lifts[tenant] = None
-                _raise_ceiling(tenant, gate, now)
+                gate.lifts, tenant.lifted_by = gate.lifts or {}, tenant.lifted_by or {}
+                gate.lifts[tenant] = tenant.lifted_by[gate] = None
+                _set_ceiling(tenant, now)
 
     def _turn_day(self, gate: Gate, now: float) -> None:
         budget = gate.budget
@@ -190,7 +234,7 @@ class Gates:
             budget.turn_day(now)
             self.keep_climb(gate, now)
             for tenant in gate.lifts or ():
-                _raise_ceiling(tenant, gate, now)
+                _set_ceiling(tenant, now)
             self._agenda.plan(budget.climb.day_ends, self._turn_day, gate)
 
     def _evict(self, gate: Gate, now: float) -> None:
@@ -208,14 +252,17 @@ class Gates:
             del self._gates[budget.key]
 
 
-def _inherit(budget: Budget, cells: Iterable[Cell], now: float) -> None:
+def _inherit(budget: Budget, cells: list[Cell], now: float) -> None:
     for date, count in cells:
         budget.tally.inherit(date, count)
-    budget.revise(budget.limits, now)
+    if cells:
+        budget.revise(budget.limits, now)
 
 
-def _raise_ceiling(tenant: Gate, public_id: Gate, now: float) -> None:
-    quota, warmup = public_id.budget.warmup_quota, public_id.budget.limits.warmup
-    if quota and warmup and now >= warmup.starts_at and quota > tenant.budget.lift:
-        tenant.budget.lift = quota
+def _set_ceiling(tenant: Gate, now: float) -> None:
+    budgets = (public_id.budget for public_id in tenant.lifted_by or ())
+    begun = (each for each in budgets if each.limits.warmup and now >= each.limits.warmup.starts_at)
+    lift = max((each.warmup_quota or 0 for each in begun), default=0)
+    if lift != tenant.budget.lift:
+        tenant.budget.lift = lift
         tenant.budget.revise(tenant.budget.limits, now)

@@ -17,11 +17,12 @@ from math import inf
 from typing import NamedTuple
 
 from ecluse.limits.budget import Budget
-from ecluse.limits.window import Span, Tally
+from ecluse.limits.window import Cell, Span, Tally
 from statd.engine.agenda import Agenda
 
 COLD = "|cold"  # Suffixes of a budget's name.
 OVERFLOW = "|overflow"
+ADDED = "|added at "  # Begins a suffix that keeps rows from replacing those of the name before it.
 BLOCK_SECONDS = 2.0
 BLOCKS_IN_A_CAP = 100
 PATIENCE = 10.0  # No lease runs further than this past a write that is still not committed...
@@ -68,6 +69,7 @@ class Ledger:
         self._number = 1  # Of the write that is being gathered.
         self._waiting: dict[int, list[Callable[[], None]]] = {}
         self._began: dict[int, float] = {}
+        self._additions = 0
         self._restore(rows, now)
 
     @property
@@ -77,6 +79,21 @@ class Ledger:
     def inherited(self, name: str) -> Tally | None:
         return self._inherited.get(name)
 
+    def inheritance(self) -> list[tuple[str, Tally]]:
+        return list(self._inherited.items())
+
+    def add(self, name: str, cells: Iterable[Cell], now: float) -> None:
+        """Write, beside what a name has counted itself, what it has learnt from elsewhere."""
+        self._additions += 1
+        for minute, count in _by_minute(cells).items():
+            self._put(f"{name}{ADDED}{now} {self._additions}", minute, count, now)
+
+    def leave(self, name: str, cells: list[Cell], now: float) -> None:
+        """Add to what is inherited under a name."""
+        self.add(name, cells, now)
+        for date, count in cells:
+            self._inherit(name, date, count, now)
+
     def debt(self, name: str) -> int:
         return self._debts.get(name, 0)
 
@@ -84,9 +101,7 @@ class Ledger:
         """Start to keep a tally. What it counted before it had a cap is written once."""
         account = Account(name)
         if self._inherited.pop(name, None) is None and tally.latest > -inf:
-            history: Counter[int] = Counter()
-            for date, count in tally.cells(Span.DAY, now):
-                history[int(date // 60)] += count
+            history = _by_minute(tally.cells(Span.DAY, now))
             for minute, count in history.items():
                 self._put(name, minute, count, now)
             if self._minute in history:
@@ -154,14 +169,20 @@ class Ledger:
                     budget = name.removesuffix(OVERFLOW)
                     self._debts[budget] = max(self.debt(budget), count)
             elif count:
-                if name not in self._inherited:
-                    self._inherited[name] = Tally()
-                self._inherited[name].inherit(date, count)
-        if self._inherited:
+                self._inherit(name.partition(ADDED)[0], date, count, now)
+
+    def _inherit(self, name: str, date: float, count: int, now: float) -> None:
+        if name not in self._inherited:
+            self._inherited[name] = Tally()
             self._agenda.plan(now + Span.DAY, Ledger._forget_inheritance, self)
+        self._inherited[name].inherit(date, count)
 
     def _forget_inheritance(self, now: float) -> None:
-        self._inherited.clear()
+        self._inherited = {
+            name: each for name, each in self._inherited.items() if now < each.latest + Span.DAY
+        }
+        if self._inherited:
+            self._agenda.plan(now + Span.DAY, Ledger._forget_inheritance, self)
 
     def _begin_minute(self, account: Account) -> None:
         account.minute = self._minute
@@ -196,3 +217,10 @@ class Ledger:
         for account, budget in overflowing.items():
             if budget.overflow:
                 self.cover_overflow(account, budget, now)
+
+
+def _by_minute(cells: Iterable[Cell]) -> Counter[int]:
+    minutes: Counter[int] = Counter()
+    for date, count in cells:
+        minutes[int(date // 60)] += count
+    return minutes

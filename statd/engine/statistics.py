@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ecluse.limits.spec import BudgetKey
-from ecluse.limits.window import Cell, Span, Window
+from ecluse.limits.window import Cell, Span, Window, first
 from ecluse.terms import Path
 from ecluse.v1 import stat_pb2
 from statd.engine.agenda import Agenda
@@ -84,7 +84,7 @@ class Statistics:
                 counts = reported[what]
                 if counts.total > known:
                     newest_first = zip(reversed(counts.ages), reversed(counts.counts), strict=False)
-                    for age, count in _first(newest_first, counts.total - known):
+                    for age, count in first(newest_first, counts.total - known):
                         site.add(what, now - age, count)
             heard[site.path] = [counts.total for counts in reported]
         self._heard[child] = heard
@@ -97,13 +97,16 @@ class Statistics:
         for site in self._sites.values():
             self._index(site, now)
 
-    def unknown_to(self, budget: BudgetKey, counted: int, now: float) -> list[Cell]:
-        """The last hour's messages under a budget, but for the latest, which it has counted itself."""
+    def names_under(self, budget: BudgetKey) -> list[str]:
+        return [site.path.mx for site in self._by_budget.get(budget, ())]
+
+    def messages_under(self, budget: BudgetKey, now: float) -> list[Cell]:
+        """Those of the last hour, oldest first."""
         cells: list[Cell] = []
         for site in self._by_budget.get(budget, ()):
             site.windows[MESSAGES].expire(now)
             cells += site.windows[MESSAGES]
-        return _first(sorted(cells), sum(count for _, count in cells) - counted)
+        return sorted(cells)
 
     def series(self, now: float) -> list[SeriesView]:
         groups: dict[tuple[str, str], list[Site]] = defaultdict(list)
@@ -136,17 +139,6 @@ class Statistics:
             del self._by_budget[budget][site]
             if not self._by_budget[budget]:
                 del self._by_budget[budget]
-
-
-def _first(cells: Iterable[Cell], events: int) -> list[Cell]:
-    """The cells that hold the first so many events."""
-    taken = []
-    for date, count in cells:
-        if events <= 0:
-            break
-        taken.append((date, min(count, events)))
-        events -= count
-    return taken
 
 
 def _sum(rows: Iterable[list[int]]) -> Counts:

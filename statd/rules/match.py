@@ -72,6 +72,7 @@ class _Family:
 class Rulebook:
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self.rules = tuple(rules)
+        self.path_rules = [rule for rule in self.rules if rule.kind in (Kind.MX, Kind.IP, Kind.RELAY)]
         self._families = _families(self.rules)
         self._index = {
             kind: PatternIndex(
@@ -113,6 +114,14 @@ class Rulebook:
             *self.for_name(Kind.DOMAIN, flow.domain, sender),
             *(_pauses_only(tenant) if flow.retry else tenant),
         )
+
+    def limits_at(self, kind: Kind, name: str, address: str, public_id: str) -> dict[BudgetKey, Limits]:
+        """The budgets of an MX name or a domain. Nothing is learnt of the address, so both may be made up."""
+        if kind is Kind.MX:
+            budgets = self._path_rules(kind, name, address, public_id, self._named_mx(name)).budgets
+        else:
+            budgets = self.for_name(kind, name, public_id)
+        return {key: limits for key, limits, _ in budgets if key.kind is kind}
 
     def _match_mx(self, name: str) -> tuple[Patterns, ...]:
         return tuple(dict.fromkeys(patterns for _, patterns in self._index[Kind.MX].find(name)))

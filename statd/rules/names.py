@@ -86,3 +86,8 @@ class PatternIndex(Generic[T]):
         patterns = [name, *("*" + name[place:] for place, letter in enumerate(name) if letter == ".")]
         found = [(pattern, value) for pattern in patterns for value in self._direct.get(pattern, ())]
         return found + [(pattern, value) for regex, pattern, value in self._others if regex.match(name)]
+
+
+def example(pattern: str) -> str:
+    """A name that fits this pattern and, since no host has the character, no narrower one."""
+    return pattern.replace("*", "~").replace("?", "~")

@@ -4,7 +4,6 @@ The last two are found by matching made-up names that fit the changed patterns, 
 code that decides what is sent.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from ecluse.terms import Path
 from statd.rules.document import Document
 from statd.rules.match import Bound, Rulebook
 from statd.rules.model import Rule
-from statd.rules.names import ANY, PatternIndex
+from statd.rules.names import ANY, PatternIndex, example
 from statd.rules.shipped import SHIPPED, identity
 from statd.rules.words import describe, phrase
 
@@ -60,13 +59,8 @@ def _difference(old: Rule | None, new: Rule | None, rule: Rule) -> str:
     return f"change {rule.label}: {'; '.join(parts) or 'only its spelling'}"
 
 
-def _example(pattern: str) -> str:
-    """A name that fits this pattern and, since no host has the character, no narrower one."""
-    return re.sub(r"[*?]", "~", pattern)
-
-
 def _budgets(book: Rulebook, rule: Rule, pattern: str) -> list[Bound]:
-    name, public_id = _example(pattern), rule.scope[0] if rule.scope else "~"
+    name, public_id = example(pattern), rule.scope[0] if rule.scope else "~"
     if rule.kind is Kind.MX:
         budgets = book.for_path(Path(public_id, name, name), 0).budgets
     else:
@@ -84,7 +78,7 @@ def _also_binding(changed: list[Rule], book: Rulebook) -> list[str]:
         (rule, pattern)
         for rule in (*book.rules, *SHIPPED)
         for pattern in rule.patterns
-        if any(kind is rule.kind for _, kind in index.find(_example(pattern)))
+        if any(kind is rule.kind for _, kind in index.find(example(pattern)))
     ]
     edited = {rule.label for rule in changed}
     binding: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -107,6 +101,9 @@ def _jumps(rule: Rule, old_book: Rulebook, new_book: Rulebook) -> Iterator[str]:
                 f"{rule.label} jumps from {phrase(field, was)} to {phrase(field, now)}: "
                 "providers distrust a sudden rise, so consider smaller steps"
             )
+    was_star, is_star = ({b.key.pattern == ANY for b in each if b.limits.per_day} for each in (old, new))
+    if rule.kind is Kind.MX and was_star and is_star and was_star.isdisjoint(is_star):
+        yield f"{rule.label} moves a daily cap to or from mx *: mail older than an hour may be forgotten"
     if any(budget.limits.warmup for budget in old) and not any(budget.limits.warmup for budget in new):
         yield f"{rule.label} leaves its warm-up"
 

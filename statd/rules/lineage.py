@@ -1,0 +1,63 @@
+"""Find which budgets an edit puts in the place of which, by matching names under both books."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from ecluse.limits.spec import BudgetKey, Kind, Limits
+from statd.rules.match import Rulebook
+from statd.rules.names import ANY, example
+
+UNKNOWN = "~"  # In an heir's key: every address, or every public id.
+_SHAPING = {"per_hour", "per_day", "per_ip", "shared"}
+
+
+class Lineage:
+    def __init__(self, old: Rulebook, new: Rulebook) -> None:
+        self._old, self._new = old, new
+        changed = _shapes(old) ^ _shapes(new)
+        self.kinds = {kind for kind, *_ in changed}  # Those in which a cap may have moved.
+        self._names = {
+            example(each) for kind, patterns, *_ in changed if kind is Kind.MX for each in patterns
+        }
+        self._public_ids = {UNKNOWN, *(public_id for _, _, scope, _ in changed for public_id in scope)}
+
+    def heirs(self, key: BudgetKey, seen: Iterable[str]) -> set[BudgetKey]:
+        """The budgets that take over a cap from this one, under which these MX names were seen."""
+        heirs: set[BudgetKey] = set()
+        if key.kind not in self.kinds:
+            return heirs
+        for name in self._names_under(key, seen):
+            for public_id in [key.public_id] if key.public_id else self._public_ids:
+                old, new = (
+                    book.limits_at(key.kind, name, key.key or UNKNOWN, public_id)
+                    for book in (self._old, self._new)
+                )
+                lost = _caps(old.get(key)) - _caps(new.get(key))
+                heirs.update(
+                    heir for heir in new if lost and _caps(new[heir]) - _caps(old.get(heir)) and heir != key
+                )
+        # Or every unknown MX in the world would inherit from one provider.
+        return {heir for heir in heirs if (heir.pattern, heir.key) != (ANY, UNKNOWN)}
+
+    def _names_under(self, key: BudgetKey, seen: Iterable[str]) -> set[str]:
+        if key.kind is Kind.DOMAIN:
+            return {key.key}
+        if key.pattern == ANY:
+            return set(seen)
+        patterns = key.pattern.split(",")
+        narrower = (name for name in self._names if any(fnmatchcase(name, each) for each in patterns))
+        return {*map(example, patterns), *narrower}
+
+
+def _shapes(book: Rulebook) -> set[tuple[Kind, tuple[str, ...], tuple[str, ...], object]]:
+    """All that decides where caps are counted. A pause, or another number, changes none of it."""
+    return {
+        (rule.kind, rule.patterns, rule.scope, shape)
+        for rule in book.rules
+        if rule.kind in (Kind.MX, Kind.DOMAIN)
+        and (shape := frozenset((k, v is False) for k, v in rule.settings().items() if k in _SHAPING))
+    }
+
+
+def _caps(limits: Limits | None) -> set[str]:
+    return {field for field in ("per_hour", "per_day") if limits and getattr(limits, field)}

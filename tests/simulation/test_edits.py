@@ -1,0 +1,80 @@
+"""An edit never lets more through than the rules before it and after it allow."""
+
+from datetime import date
+
+import pytest
+
+from statd.rules.model import Ladder, Rule
+from statd.rules.review import review
+from tests.simulation.world import ENDLESS, MX, World, flow
+
+
+def capped(**rule):
+    return [Rule(**{"per_day": 20, "reserve": "0%"} | rule)]
+
+
+MOVES = {
+    "a longer list": ({"mx": MX.mx}, {"mx": (MX.mx, "mx2.host.test")}),
+    "a narrower mx": ({"mx": "*.host.test"}, {"mx": MX.mx}),
+    "each address": ({"mx": MX.mx}, {"mx": MX.mx, "shared": False}),
+    "all public ids": ({"domain": "a.test"}, {"domain": "a.test", "per_ip": False}),
+    "each public id": ({"domain": "a.test", "per_ip": False}, {"domain": "a.test"}),
+    "a wider domain": ({"domain": "a.test"}, {"domain": "*.test"}),
+}
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize(("before", "after"), MOVES.values(), ids=MOVES.keys())
+def test_a_daily_cap_keeps_its_count_under_another_key(before, after, crashes):
+    world = World(capped(**before), hosts=1)
+
+    def pause():
+        world.run(4000)
+        if crashes:
+            world.crash_everything(down_for=5)
+            world.run(10)
+
+    world.hosts[0].send(12, flow())
+    pause()
+    world.edit(capped(**after))
+    pause()
+    world.hosts[0].send(3, flow())
+    pause()
+    assert len(world.arrivals) == 15
+
+    world.edit(capped(**before))
+    world.hosts[0].send(ENDLESS, flow())
+    pause()
+    world.run(100)
+    assert len(world.arrivals) == 20
+
+
+@pytest.mark.parametrize("meanwhile", [[], capped(mx=(MX.mx, "x.test"), per_minute=600, per_hour=15)])
+def test_an_undo_counts_what_was_sent_meanwhile(meanwhile):
+    rules = capped(mx=MX.mx, per_minute=600, per_hour=15)
+    world = World(rules, hosts=1)
+    for messages, edited in ((5, meanwhile), (7, rules), (ENDLESS, rules)):
+        world.hosts[0].send(messages, flow())
+        world.run(30)
+        world.edit(edited)
+
+    assert len(world.arrivals) == 15
+
+
+def test_the_preview_warns_of_a_count_that_may_not_follow():
+    star = tuple(capped(mx="*"))
+    (warning,) = review(star, (*star, *capped(mx=MX.mx))).warnings
+    assert "may be forgotten" in warning
+
+
+@pytest.mark.parametrize("after", [[], [Rule(ip=MX.public_id, warmup=Ladder(date(2027, 1, 3), (100_000,)))]])
+def test_a_lift_follows_its_warm_up(after):
+    tenant = capped(tenant="acme", trusted=True)
+    world = World([*tenant, Rule(ip=MX.public_id, warmup=Ladder(date(2027, 1, 4), (200_000,)))], hosts=1)
+    world.hosts[0].send(1, flow(tenant="acme"))
+    world.run(5)
+    world.edit(tenant + after)
+    world.hosts[0].send(30, flow(tenant="acme"))
+    world.run(40)
+
+    assert len(world.arrivals) == (31 if after else 20)
