@@ -14,7 +14,7 @@ demo: $(READY)
 	$(BIN)/ecluse demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --ignore tests/acceptance
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/acceptance
 
 acceptance: $(READY)
 	$(INSTALL) '.[acceptance]'

@@ -159,7 +159,7 @@ class Outage:
 
 
 async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str = "") -> None:
-    """Run a job now, and again `seconds` after each end, or sooner after a database error, until cancelled."""
+    """Run a job now, and again `seconds` after each end, or sooner after a database error."""
     outage = Outage(name or getattr(job, "__qualname__", "periodic"))
     while True:
         try:

@@ -5,6 +5,7 @@ It may be cancelled at any point. Before the final dot the delivery is then untr
 """
 
 import logging
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -116,14 +117,14 @@ class Courier:
             sender, job.recipient, message, smtputf8=smtputf8, eight_bit=eight_bit
         )
         if refusal:
-            return refusal
+            return _without(sender, job, refusal)
         if not await depot.handover.mark(job) or not depot.session.leased(self.slot):
             self._give_up(connection)
             return None
         self.stage = Stage.DOT_SENT
         answer = await connection.commit()
         self.stage = Stage.OPEN
-        return answer
+        return _without(sender, job, answer)
 
     def _give_up(self, connection: Connection) -> None:
         """The queue is out of reach, or has taken our mail back. The rest of it would fare no better."""
@@ -169,6 +170,14 @@ class Courier:
         else:
             crowded = reply.step <= Step.GREETING and depot.session.has_connections(self.slot.path)
             depot.outbox.abandoned(job, reply, reused=self._carried > 0, crowded=crowded)
+
+
+def _without(sender: str, job: Job, reply: Reply) -> Reply:
+    """Hide a signed return address. Its tenant will read the reply, and could forge a bounce with it."""
+    signed = sender.rpartition("@")[0].lower()
+    if sender == job.parcel.sender or signed not in reply.text.lower():
+        return reply
+    return reply._replace(text=re.sub(re.escape(signed), "...", reply.text, flags=re.IGNORECASE))
 
 
 def _is_success(reply: Reply) -> bool:

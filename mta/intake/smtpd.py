@@ -223,6 +223,9 @@ class Conversation(SMTP):
         else:
             await super().smtp_STARTTLS(arg)
 
+    async def smtp_VRFY(self, arg: str) -> None:
+        await self.push("252 2.0.0 not checked; send the message")
+
     async def smtp_MAIL(self, arg: str | None) -> None:
         await self.answer(self._mail(arg), may_wait=True)
 

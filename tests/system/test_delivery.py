@@ -183,3 +183,13 @@ async def test_what_a_server_cannot_take_fails_with_its_reason(system):
     (plain,) = await mta.send("b@d.test")
     await mta.reaches(plain, "delivered")
     assert receiver.recipients() == ["b@d.test"]
+
+
+async def test_a_reply_never_shows_the_signed_return_address(system):
+    def quote_sender(step, visit, _):
+        return f"550 5.7.1 <{visit.sender.upper()}>: sender refused\r\n".encode() if step == "rcpt" else None
+
+    await system.receiver(script=quote_sender)
+    mta = await system.start(ROOMY, mta={"bounce_domain": "bounces.test"})
+    failed = await mta.reaches((await mta.send("u@d.test"))[0], "failed")
+    assert failed["reply"] == "550 5.7.1 <...@BOUNCES.TEST>: sender refused"
