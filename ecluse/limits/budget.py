@@ -10,7 +10,7 @@ spread has a bucket of its own, which transactional mail does not wait for.
 """
 
 from collections.abc import Sequence
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 import msgspec
@@ -18,11 +18,12 @@ import msgspec
 from ecluse.limits.bucket import ROUNDING, Bucket
 from ecluse.limits.spec import BudgetKey, Kind, Limits
 from ecluse.limits.warmup import Climb
-from ecluse.limits.window import Cell, Span, Tally
+from ecluse.limits.window import GRAINS, Cell, Span, Tally
 from ecluse.terms import Class, Verdict
 
 BURST = 10.0  # Seconds of pace that a bucket holds.
 SLOWED_BURST = 0.1  # A provider that complains may be counting by the second.
+PROBE_AGAIN = 60.0  # After a probe that showed nothing.
 UNLIMITED = 1 << 40
 
 _REASONS = {Span.MINUTE: Verdict.DRAINING, Span.HOUR: Verdict.HOURLY_CAP, Span.DAY: Verdict.DAILY_CAP}
@@ -126,6 +127,11 @@ class Budget:
         return min(self.limits.max_connections or UNLIMITED, self.condition.slowed_connections or UNLIMITED)
 
     @property
+    def interval(self) -> float:
+        """Seconds between two tokens, or 0 with no pace."""
+        return max((1 / bucket.rate for bucket in self.buckets(Class.BULK)), default=0.0)
+
+    @property
     def overflow(self) -> int:
         """What the tokens that are out could add to a burst, beyond one bucket."""
         return self._pace.overflow(self.tally.out) if self._pace and self.rate else 0
@@ -203,6 +209,9 @@ class Budget:
             self._pace.fill(now, self.tally.out, unused)
         if unused and self._spread and mail_class is not _TRANSACTIONAL:
             self._spread.fill(now, 0, unused)
+        if self.condition.probing and not self.tally.out:
+            # If it was refused for the same cause, the complaint is on its way and sets a longer rest.
+            self.condition.stopped_until = min(self.condition.stopped_until, now + PROBE_AGAIN)
 
     def empty_bucket(self) -> None:
         for bucket in self.buckets(Class.BULK):
@@ -240,8 +249,8 @@ class Budget:
 
     def _spreads(self) -> list[float]:
         limits, quota = self.limits, self.warmup_quota
-        hourly = [limits.per_hour / Span.HOUR] if limits.per_hour and not limits.per_minute else []
-        return hourly + ([quota / Span.DAY] if quota else [])
+        hourly = limits.spread_per_hour if limits.per_minute else limits.per_hour
+        return [cap / span for cap, span in ((hourly, Span.HOUR), (quota, Span.DAY)) if cap]
 
     def _set_pace(self, rate: float, now: float, empty_at: float, debt: int) -> None:
         capacity = max(1.0, rate * BURST)
@@ -271,8 +280,10 @@ class Budget:
         first, others = minute(pace), minute(min(pace, spread))
         for span in (Span.HOUR, Span.DAY):
             if cap := self.cap(span):
-                even = cap / span in self._spreads() and cap / span * BURST >= 1
-                reserve = 0 if even else min(int(cap * limits.reserve + 0.5), cap - 1)
+                reserve = min(int(cap * limits.reserve + 0.5), cap - 1)
+                if cap / span in self._spreads() and cap / span * BURST >= 1:
+                    # Room under an even spread comes back steadily, but only a cell at a time.
+                    reserve = min(reserve, ceil(cap * GRAINS[span] / span))
                 others.append(Cap(span, cap - reserve, self.tally))
                 if self.key.kind is not Kind.RELAY:
                     first.append(Cap(span, cap, self.tally))

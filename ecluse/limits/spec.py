@@ -45,6 +45,7 @@ class Limits:
     max_messages_per_connection: int | None = None
     per_minute: int | None = None
     per_hour: int | None = None
+    spread_per_hour: int | None = None  # One rule's even spread, which another's per_minute must not end.
     per_day: int | None = None
     cold_per_day: int | None = None
     reserve: float = DEFAULT_RESERVE  # The share of a cap kept for transactional mail; 0 on a relay.

@@ -19,6 +19,9 @@ class Span(IntEnum):
     DAY = 86_400
 
 
+GRAINS = {Span.MINUTE: 1, Span.HOUR: 10, Span.DAY: 300}  # The seconds in a cell of a tally.
+
+
 class Window:
     """The events of the last `span` seconds, in cells of `grain` seconds."""
 
@@ -72,9 +75,7 @@ class Tally:
         self.latest = -inf
         self.inherited_at = -inf
         # A cell is in one window at a time, and moves down the list as it ages.
-        self._minute = Window(Span.MINUTE, 1)
-        self._hour = Window(Span.HOUR, 10)
-        self._day = Window(Span.DAY, 300)
+        self._minute, self._hour, self._day = (Window(span, grain) for span, grain in GRAINS.items())
         self._next_change = inf
 
     def spend(self, now: float, count: int) -> None:

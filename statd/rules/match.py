@@ -13,7 +13,7 @@ A Rulebook never changes: an edit makes a new one. Answers are cached, since the
 import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ecluse.limits.spec import BudgetKey, Kind, Limits
@@ -28,6 +28,7 @@ LATELY = 24 * 3600  # How long an address stays under the rule that its MX name 
 
 _LIMITS = {field.name for field in dataclasses.fields(Limits)}
 _ALWAYS_ITS_OWN = {"per_ip", "paused_until"}  # No named rule takes these away from `*`.
+_SPREAD = "spread_per_hour"
 _COUNTED = {"max_connections", "per_minute", "per_hour", "per_day", "cold_per_day", "warmup"}
 
 
@@ -61,6 +62,12 @@ class _Family:
 
     shipped: Settings = dataclasses.field(default_factory=dict)
     written: list[tuple[tuple[str, ...], Settings]] = dataclasses.field(default_factory=list)
+
+    @cached_property
+    def standing(self) -> int:
+        """Highest for a shipped provider, then for a limit on connections, then for any other limit."""
+        fields = {field for _, settings in self.written for field in settings}
+        return 3 if self.shipped else 2 if "max_connections" in fields else int(bool(fields & _COUNTED))
 
     def settings(self, public_id: str) -> list[Settings]:
         """What each rule that applies to this public id sets."""
@@ -98,11 +105,9 @@ class Rulebook:
         named = self._named_mx(path.mx)
         if named:
             self._remember(path.address, named, now)
-        elif seen := self._sightings.get(path.address):
-            families = self._families[Kind.MX]
-            named = tuple(
-                patterns for patterns, at in seen.items() if now - at < LATELY and patterns in families
-            )
+        seen = self._sightings.get(path.address, {})
+        if len(seen) > len(named):
+            named = self._borrowed(named, seen, now) + named
         return self._path_rules(Kind.MX, path.mx, path.address, path.public_id, named)
 
     def for_flow(self, flow: Flow, now: float) -> tuple[Bound, ...]:
@@ -125,6 +130,18 @@ class Rulebook:
 
     def _match_mx(self, name: str) -> tuple[Patterns, ...]:
         return tuple(dict.fromkeys(patterns for _, patterns in self._index[Kind.MX].find(name)))
+
+    def _borrowed(
+        self, named: tuple[Patterns, ...], seen: Mapping[Patterns, float], now: float
+    ) -> tuple[Patterns, ...]:
+        """The rules seen at an address that say more of whose server it is than the name's own do."""
+        families = self._families[Kind.MX]
+        own = max((families[patterns].standing for patterns in named), default=-1)
+        return tuple(
+            patterns
+            for patterns, at in seen.items()
+            if now - at < LATELY and patterns in families and families[patterns].standing > own
+        )
 
     def _remember(self, address: str, named: tuple[Patterns, ...], now: float) -> None:
         self._sightings.setdefault(address, {}).update(dict.fromkeys(named, now))
@@ -177,6 +194,7 @@ class Rulebook:
         families = self._families[kind]
         applied = [(patterns, each) for patterns in named for each in families[patterns].settings(public_id)]
         taken = [settings.keys() - _ALWAYS_ITS_OWN for _, settings in applied]
+        taken += [{_SPREAD} for fields in taken if fields & {"per_minute", "per_hour"}]
         if (ANY,) in families:
             applied += [((ANY,), _without(each, taken)) for each in families[ANY,].settings(public_id)]
         return applied
@@ -194,7 +212,10 @@ def _families(rules: Iterable[Rule]) -> dict[Kind, dict[Patterns, _Family]]:
 
 
 def _settings(rule: Rule, origin: str) -> Settings:
-    return {field: Setting(value, origin) for field, value in rule.settings().items()}
+    settings = {field: Setting(value, origin) for field, value in rule.settings().items()}
+    if rule.per_hour and not rule.per_minute and rule.kind is not Kind.RELAY:  # A relay always has a pace.
+        settings[_SPREAD] = Setting(rule.per_hour, "")
+    return settings
 
 
 def _value(settings: Settings, field: str, default: Any) -> Any:
@@ -238,6 +259,8 @@ def _bind(settled: Mapping[BudgetKey, Settings]) -> tuple[Bound, ...]:
     for key, settings in settled.items():
         if _COUNTED & settings.keys() or _value(settings, "paused_until", 0):
             chosen = {field: setting for field, setting in (reserve | settings).items() if field in _LIMITS}
+            if "per_minute" not in chosen:
+                chosen.pop(_SPREAD, None)  # per_hour says it already.
             limits = Limits(**{field: setting.value for field, setting in chosen.items()})
             budgets.append(
                 Bound(key, limits, {field: origin for field, (_, origin) in chosen.items() if origin})

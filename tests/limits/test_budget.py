@@ -90,7 +90,7 @@ def test_a_rebuilt_budget_decides_as_the_original(limits, gaps):
     [
         (Limits(per_minute=60, per_hour=100), Kind.MX, [100, 90]),
         (Limits(per_hour=100), Kind.MX, [100, 90]),
-        (Limits(per_hour=3600), Kind.MX, [3600, 3600]),
+        (Limits(per_hour=3600), Kind.MX, [3600, 3590]),
         (Limits(per_day=1, reserve=0.9), Kind.TENANT, [1, 1]),
         (Limits(per_minute=60, per_hour=100, reserve=0), Kind.RELAY, [None, 100]),
     ],

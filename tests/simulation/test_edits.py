@@ -61,6 +61,21 @@ def test_an_undo_counts_what_was_sent_meanwhile(meanwhile):
     assert len(world.arrivals) == 15
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [Rule(mx=MX.mx, per_hour=600), Rule(mx=MX.mx, public_ids=MX.public_id, per_minute=6000)],
+        [Rule(domain="a.test", per_hour=600), Rule(domain="*", per_minute=6000)],
+    ],
+)
+def test_another_rules_pace_does_not_end_a_spread(rules):
+    world = World(rules, hosts=1)
+    world.hosts[0].send(ENDLESS, flow())
+    world.run(60)
+
+    assert 10 <= len(world.arrivals) <= 11
+
+
 def test_the_preview_warns_of_a_count_that_may_not_follow():
     star = tuple(capped(mx="*"))
     (warning,) = review(star, (*star, *capped(mx=MX.mx))).warnings

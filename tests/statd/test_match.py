@@ -109,6 +109,15 @@ def test_an_unknown_name_at_a_providers_address_falls_under_its_rule_for_a_while
     assert charged(revised, "mx", path("vanity.test"), now=LATELY + 1) != yahoo
 
 
+@pytest.mark.parametrize("own", ["paused: 2020-01-01", "per_hour: 100", "max_connections: 50"])
+def test_a_rule_of_its_own_does_not_take_a_name_out_of_its_providers_rule(own):
+    rules = book(f"{{mx: vanity.test, {own}}}")
+    google = charged(rules, "mx", path("aspmx.l.google.com"))
+    found = rules.for_path(path("vanity.test"), 1)
+    assert (found.provider, found.terms.tls_required, found.terms.max_connections) == ("Google", True, 5)
+    assert charged(rules, "mx", path("aspmx.l.google.com")) == google
+
+
 def test_an_address_seen_under_a_removed_rule_is_unknown_again():
     rules = book("{mx: a.test, max_connections: 7}")
     rules.for_path(path("a.test"), 0)
