@@ -23,6 +23,11 @@ LEASE = 5.0
 MARGIN = 0.1  # For clocks that do not run at quite the same speed.
 RENEW_EVERY = 1.0
 TRY_EVERY = 0.25
+MOST_DRIFT = 2.0  # From the database's clock. The ledger's slack covers so much.
+
+
+class ClockMoved(Exception):
+    """The leader's time is no longer the database's, as after a pause of its machine."""
 
 
 @dataclass
@@ -68,18 +73,20 @@ class Election:
         return None
 
     async def keep(self, lead: Lead, renewed: Callable[[float], None]) -> None:
-        """Renew the lease until cancelled, or until another statd has taken it."""
+        """Renew the lease until cancelled, or until it must be won again."""
         while True:
             await asyncio.sleep(TRY_EVERY if self._outage.ongoing else RENEW_EVERY)
             asked = lead.now()
             try:
-                still_ours = await self._link.fetchval(QUERIES["renew_lead"], lead.epoch, LEASE)
+                renewed_at = await self._link.fetchval(QUERIES["renew_lead"], lead.epoch, LEASE)
             except UNAVAILABLE as error:
                 self._outage.failed(error)
                 continue
             self._outage.succeeded()
-            if not still_ours:
+            if renewed_at is None:
                 raise Deposed
+            if not asked - MOST_DRIFT <= renewed_at <= lead.now() + MOST_DRIFT:
+                raise ClockMoved
             lead.until = asked + LEASE - MARGIN
             renewed(lead.until)
 

@@ -10,7 +10,7 @@ from ecluse.config import Config
 from ecluse.daemon import every
 from ecluse.db.connect import UNAVAILABLE
 from ecluse.db.migrate import migrate
-from statd.leader import Election, Lead
+from statd.leader import ClockMoved, Election, Lead
 from statd.metrics import Metrics
 from statd.office import Office, Seat
 from statd.service import create_server
@@ -42,6 +42,8 @@ async def serve(config: Config, stop: asyncio.Event) -> None:
                 await _lead(config, election, lead, seat, stop)
             except* Deposed:
                 log.warning("another statd has taken the lead")
+            except* ClockMoved:
+                log.warning("this clock and the database's have moved apart: taking the lead anew")
             except* UNAVAILABLE as failures:
                 log.warning("cannot take up the lead", extra={"error": failures.exceptions[0]})
 

@@ -7,12 +7,14 @@ import asyncpg
 
 from ecluse.config import Config
 from ecluse.db.connect import COMMAND_TIMEOUT, Link, load_queries
+from ecluse.limits.window import GRAINS, Span
 from ecluse.v1 import admin_pb2 as admin
 from statd.engine.ledger import Row, Write
 from statd.rules import document
 
 QUERIES = load_queries("statd", "store.sql")
 LEDGER_MINUTES = 25 * 60  # The longest cap's span, and some.
+RECENT_MINUTES = 65  # Likewise for an hourly cap.
 
 
 class Deposed(Exception):
@@ -61,7 +63,9 @@ class Store:
         return [admin.Revision(**row) for row in await self._link.fetch(QUERIES["history"], limit)]
 
     async def ledger(self, now: float) -> list[Row]:
-        rows = await self._link.fetch(QUERIES["ledger"], _oldest_minute(now))
+        """What only daily caps still count comes in cells as coarse as theirs."""
+        recent, grain = int(now // 60) - RECENT_MINUTES, GRAINS[Span.DAY] // 60
+        rows = await self._link.fetch(QUERIES["ledger"], _oldest_minute(now), recent, grain)
         return [(name, minute, count) for name, minute, count in rows]
 
     async def warmups(self) -> list[tuple[str, bytes]]:

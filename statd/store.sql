@@ -9,7 +9,7 @@ RETURNING epoch, clock_timestamp() AS now
 -- name: renew_lead
 UPDATE statd.lead SET expires_at = clock_timestamp() + make_interval(secs => $2)
 WHERE epoch = $1
-RETURNING true
+RETURNING clock_timestamp()
 
 -- name: revision
 SELECT version, rules, undo_to FROM statd.revision WHERE version = $1
@@ -28,7 +28,12 @@ SELECT version, at, author, action, changes FROM statd.revision
 WHERE version > 0 ORDER BY version DESC LIMIT $1
 
 -- name: ledger
-SELECT name, minute, count FROM statd.ledger WHERE minute >= $1
+-- Rows before minute $2 are summed by $3 minutes, under the date of the last.
+SELECT name, minute, count FROM statd.ledger WHERE minute >= $2
+UNION ALL
+SELECT name, max(minute), sum(count)::bigint FROM statd.ledger
+WHERE minute >= $1 AND minute < $2 AND count > 0
+GROUP BY name, minute / $3
 
 -- name: warmups
 SELECT name, state FROM statd.warmup

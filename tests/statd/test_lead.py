@@ -83,6 +83,24 @@ async def test_a_deposed_leader_writes_nothing(config):
         assert await store.revision_after(0) is None
 
 
+async def test_old_rows_are_loaded_summed_and_never_dated_earlier(config):
+    await migrate(config, "statd")
+    with contextlib.closing(Store(config, 0)) as store:
+        await store.write(Write([("a", minute, 1) for minute in (1000, 1003, 1005, 1990, 1991)], []))
+        rows = await store.ledger(2000 * 60)
+    assert sorted(rows) == [("a", 1003, 2), ("a", 1005, 1), ("a", 1990, 1), ("a", 1991, 1)]
+
+
+async def test_a_leader_whose_clock_stood_still_gives_up_its_epoch(config, monkeypatch):
+    monkeypatch.setattr(leader, "RENEW_EVERY", 0.01)
+    await migrate(config, "statd")
+    with contextlib.closing(Election(config)) as election:
+        lead = await election.win(asyncio.Event())
+        lead.offset -= 120
+        with pytest.raises(leader.ClockMoved):
+            await election.keep(lead, lambda until: pytest.fail("the lease was extended"))
+
+
 async def test_a_deposed_leader_grants_nothing_under_a_cap_and_stands_by(statd, link):
     await commit(link, CAP)
     async with Child.connected(link) as child:
