@@ -72,7 +72,7 @@ class Admin(AdminServicer):
 
     async def GetStatistics(self, request: admin.StatisticsRequest, context: Context) -> admin.Statistics:
         office = await self._seat.enter(context)
-        return views.statistics(office.driver.engine, request.limit or SERIES_LIMIT, office.lead.now())
+        return await views.statistics(office.driver.engine, request.limit or SERIES_LIMIT, office.lead.now())
 
     async def GiveFeedback(self, request: admin.FeedbackBatch, context: Context) -> admin.Nothing:
         driver = (await self._seat.enter(context)).driver

@@ -1,5 +1,6 @@
 """statd's /metrics. A standby has only `ecluse_statd_leader`, so sums over all statds count nothing twice."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from ecluse.limits.spec import Kind
 from statd.engine.statistics import SeriesView
 from statd.office import Office, Seat
-from statd.views import activity
+from statd.views import activity, every_series
 
 MAX_MXS = 300
 OTHER = "other"
@@ -23,6 +24,8 @@ class Metrics:
     def __init__(self, seat: Seat) -> None:
         self._seat = seat
         self._series = SeriesMetrics()
+        self._turn = asyncio.Lock()  # The counters grow by differences, so scrapes must keep their order.
+        self._every: list[SeriesView] = []
 
     def application(self) -> web.Application:
         application = web.Application()
@@ -35,10 +38,14 @@ class Metrics:
         yield GaugeMetricFamily("ecluse_statd_leader", "1 while this statd leads.", int(office is not None))
         if office:
             yield from _office(office)
-            yield from self._series.of(office.driver.engine.statistics.series(office.lead.now()))
+            yield from self._series.of(self._every)
 
     async def _answer(self, request: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        async with self._turn:
+            office = self._seat.leading
+            self._every = await every_series(office.driver.engine, office.lead.now()) if office else []
+            body = generate_latest(self)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 class SeriesMetrics:

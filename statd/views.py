@@ -65,8 +65,12 @@ async def snapshot(
     return view
 
 
-def statistics(engine: Engine, limit: int, now: float) -> admin.Statistics:
-    series = sorted(engine.statistics.series(now), key=activity, reverse=True)
+async def every_series(engine: Engine, now: float) -> list[SeriesView]:
+    return [series async for series in politely(engine.statistics.series(now))]
+
+
+async def statistics(engine: Engine, limit: int, now: float) -> admin.Statistics:
+    series = sorted(await every_series(engine, now), key=activity, reverse=True)
     sessions = [
         admin.SessionView(host=each.host, child=each.child, connected=each.connected, slots=len(each.slots))
         for each in engine.sessions

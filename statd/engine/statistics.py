@@ -5,9 +5,9 @@ from that child: since a stream keeps its order, that is always the child's most
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ecluse.limits.spec import BudgetKey
 from ecluse.limits.window import Cell, Span, Window, first
@@ -17,6 +17,7 @@ from statd.engine.agenda import Agenda
 
 MESSAGES = 0  # Indexes into Counts. A connection's is 1 + its stat_pb2.Greeting.
 Child = tuple[str, str]
+Key = TypeVar("Key")
 
 
 class Counts(NamedTuple):
@@ -59,12 +60,14 @@ class Statistics:
         self._match = match
         self._sites: dict[Path, Site] = {}
         self._by_budget: dict[BudgetKey, dict[Site, None]] = defaultdict(dict)
+        self._by_series: dict[tuple[str, str], dict[Site, None]] = defaultdict(dict)
         self._heard: dict[Child, dict[Path, list[int]]] = defaultdict(dict)
 
     def site(self, path: Path, now: float) -> Site:
         path = Path(path.public_id, path.mx, path.address, path.relay)
         if path not in self._sites:
             site = self._sites[path] = Site(path, now)
+            self._by_series[path.mx, path.public_id][site] = None
             self._index(site, now)
             self._agenda.plan(now + Span.HOUR, self._evict, site)
         return self._sites[path]
@@ -108,21 +111,19 @@ class Statistics:
             cells += site.windows[MESSAGES]
         return sorted(cells)
 
-    def series(self, now: float) -> list[SeriesView]:
-        groups: dict[tuple[str, str], list[Site]] = defaultdict(list)
-        for site in self._sites.values():
-            for window in site.windows:
-                window.expire(now)
-            groups[site.path.mx, site.path.public_id].append(site)
-        return [
-            SeriesView(
-                *name,
-                sum(site.open for site in sites),
-                _sum([window.total for window in site.windows] for site in sites),
-                _sum(site.totals for site in sites),
-            )
-            for name, sites in groups.items()
-        ]
+    def series(self, now: float) -> Iterator[SeriesView]:
+        """Each is worked out as it is asked for, so the caller may let other events in between."""
+        for name in list(self._by_series):
+            if sites := self._by_series.get(name):
+                for site in sites:
+                    for window in site.windows:
+                        window.expire(now)
+                yield SeriesView(
+                    *name,
+                    sum(site.open for site in sites),
+                    _sum([window.total for window in site.windows] for site in sites),
+                    _sum(site.totals for site in sites),
+                )
 
     def _index(self, site: Site, now: float) -> None:
         site.budgets = tuple(self._match(site.path, now))
@@ -135,10 +136,15 @@ class Statistics:
             self._agenda.plan(until, self._evict, site)
             return
         del self._sites[site.path]
+        _drop(self._by_series, (site.path.mx, site.path.public_id), site)
         for budget in site.budgets:
-            del self._by_budget[budget][site]
-            if not self._by_budget[budget]:
-                del self._by_budget[budget]
+            _drop(self._by_budget, budget, site)
+
+
+def _drop(index: dict[Key, dict[Site, None]], key: Key, site: Site) -> None:
+    del index[key][site]
+    if not index[key]:
+        del index[key]
 
 
 def _sum(rows: Iterable[list[int]]) -> Counts:
