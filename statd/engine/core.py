@@ -62,7 +62,7 @@ class Engine:
         self._leading_until = now
         self._listening = True
         self._resigning = False
-        agenda.plan(now + LISTENING, Engine._start_granting, self)
+        self._polled = False
 
     @property
     def wake_at(self) -> float:
@@ -85,6 +85,9 @@ class Engine:
         return self._reactions.troubles()
 
     def poll(self, now: float) -> Effects:
+        if not self._polled:  # Only now can a child be heard, however long the ledger took to load.
+            self._polled = True
+            self._agenda.plan(now + LISTENING, Engine._start_granting, self)
         self._catch_up(now)
         self._granter.tell_those_who_wait()
         messages = [(session, message) for session, message in self._outbox.items() if session.connected]
@@ -161,7 +164,7 @@ class Engine:
 
     def feedback(self, flow: Flow, kind: Feedback.Kind.ValueType, rest: float, now: float) -> None:
         self._catch_up(now)
-        self._reactions.complain(self._holdings.rulebook.for_path(flow.path, now).budgets, kind, rest, now)
+        self._reactions.complain(self._holdings.rulebook.for_path(flow.path, now), kind, rest, now)
 
     def resign(self, now: float) -> None:
         """Ask for every lease back, so that the next leader need not wait for them to end."""
@@ -191,12 +194,14 @@ class Engine:
             self.statistics.count(child, slot.path.site, 1 + connected.greeting, 1, now)
             if connected.greeting == stat_pb2.ACCEPTED:
                 self._reactions.accepted(slot, now)
+            else:
+                self._reactions.turned_away(slot, now)
         for settled in message.settled:
             used = session.flows[settled.flow]
             if settled.spent:
                 self.statistics.count(child, used.path.site, MESSAGES, settled.spent, now)
             if settled.delivered:
-                self._reactions.delivered(used.path.gates[0], settled.delivered, now)
+                self._reactions.delivered(used.path.gates, settled.delivered, now)
             holdings.settle(used, settled.spent, settled.unused, now)
         for number in message.released_slots:
             holdings.release_slot(session.slots[number], now)

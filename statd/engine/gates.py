@@ -40,6 +40,7 @@ class Slots:
         self.unwarned: dict[Slot, None] = {}  # Not told that they are wanted.
         self.recalled: dict[Slot, float] = {}  # And when.
         self.accepted = 0
+        self.closed_until = 0.0  # No new slot is given before.
 
 
 class Gate:

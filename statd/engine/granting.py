@@ -16,9 +16,9 @@ from ecluse.terms import Verdict
 from statd.engine.agenda import Agenda
 from statd.engine.gates import Gate, Gates, Slots
 from statd.engine.ledger import Ledger
-from statd.engine.sessions import Ask, Outbox, PathInUse, Slot
+from statd.engine.patience import Patience
+from statd.engine.sessions import LONGEST_WAIT, Ask, Outbox, PathInUse, Slot
 
-LONGEST_WAIT = 5.0  # An ask whose token is further away is held.
 SHORTEST_WAIT = 0.02  # At a fast pace, tokens gather into a batch.
 TENURE = 30.0  # How long a busy slot is safe from recall.
 RECALL_PATIENCE = 2.0  # A recalled slot that is not back by then may be stuck, so another is recalled.
@@ -31,6 +31,7 @@ class Granter:
         self._gates = gates
         self._ledger = ledger
         self._outbox = outbox
+        self._patience = Patience(agenda)
         self._parked: list[tuple[Ask, bool]] = []  # And whether it is for a slot.
 
     def attempt(self, ask: Ask, now: float, first_at: Gate | None = None) -> bool:
@@ -44,6 +45,7 @@ class Granter:
             if gate in ask.earmarks:
                 room = 1 if gate.waiting.size else room + 1
             elif not room:
+                first_at = None if gate is first_at else first_at  # It has nothing to earmark.
                 seconds, reason = gate.budget.wait(now, mail_class)
                 if not stopped_by or seconds > stopped_by[0]:
                     stopped_by = seconds, reason, gate
@@ -53,11 +55,15 @@ class Granter:
         if not stopped_by:
             return self._find_slot(ask, now, first_at) if ask.slot else self._grant(ask, tokens, now)
         seconds, reason, gate = stopped_by
-        if seconds > LONGEST_WAIT:
+        if seconds > ask.patience and not self._patience.extends(ask, seconds, now):
             self._hold(ask, gate, seconds, reason, now)
             return False
         gate.waiting.add(ask)
         self._parked.append((ask, False))
+        path = ask.flow.path
+        path.stalled_at = gate
+        if path.slots and gate not in path.gates:
+            self.wake(path.gates[0], now)
         self._agenda.plan(now + (seconds and max(seconds, SHORTEST_WAIT)), self._serve_tokens, gate)
         return self._earmark(ask, first_at, now)
 
@@ -147,7 +153,7 @@ class Granter:
                 ask = waiting.first()
             if not budget.room(now, ask.flow.mail_class):
                 seconds, _ = budget.wait(now, ask.flow.mail_class)
-                if seconds <= LONGEST_WAIT:
+                if seconds <= ask.patience:
                     self._agenda.plan(now + max(seconds, SHORTEST_WAIT), self._serve_tokens, gate)
                     return
             waiting.remove(ask)
@@ -157,21 +163,23 @@ class Granter:
     def _serve_slots(self, gate: Gate, now: float) -> None:
         slots, budget = gate.slots, gate.budget
         assert slots
-        while slots.waiting.size and budget.connections < budget.max_connections:
+        if closed := now < slots.closed_until:
+            self._agenda.plan(slots.closed_until, self._serve_slots, gate)
+        while not closed and slots.waiting.size and budget.connections < budget.max_connections:
             ask = slots.waiting.aged_turn() or slots.waiting.first()
             slots.waiting.remove(ask)
             ask.first_for_slot = True
             self.attempt(ask, now)
         for slot in list(islice(slots.kept, max(0, len(slots.kept) - budget.max_connections))):
             self.recall(slot, now)
-        if slots.waiting.size:
+        if slots.waiting.size and budget.connections >= budget.max_connections:
             self._make_room(gate, slots, now)
 
     def _find_slot(self, ask: Ask, now: float, first_at: Gate | None) -> bool:
         """For an ask that can have its token."""
         lines = [(gate, gate.slots) for gate in ask.flow.path.gates if gate.slots]
         for gate, slots in lines:
-            full = gate.budget.connections >= gate.budget.max_connections
+            full = gate.budget.connections >= gate.budget.max_connections or now < slots.closed_until
             if full or (slots.waiting.size and not ask.first_for_slot):
                 ask.first_for_slot = False
                 slots.waiting.add(ask)
@@ -197,7 +205,8 @@ class Granter:
         coming = sum(1 for _ in takewhile(lambda at: now < at + RECALL_PATIENCE, latest_first))
         while slots.kept and coming < slots.waiting.size:
             oldest = next(iter(slots.kept))
-            if coming >= slots.waiting.urgent and now < oldest.since + TENURE:
+            safe = now < oldest.since + TENURE and not _is_wasted(oldest, slots.waiting.first())
+            if safe and coming >= slots.waiting.urgent:
                 self._agenda.plan(oldest.since + TENURE, self._serve_slots, gate)
                 break
             self.recall(oldest, now)
@@ -238,6 +247,9 @@ class Granter:
             gate.earmarks -= earmarked
             gate.budget.charge(now, mail_class, tokens - earmarked)
         flow.out += tokens
+        flow.path.stalled_at = None
+        if ask.aged:
+            self._patience.served(ask, now)
         del flow.session.asks[ask.id]
         slot = self.add_slot(flow.path, ask.id, now) if ask.slot else None
         if write := self._gates.cover(flow.gates, mail_class, now):
@@ -254,3 +266,9 @@ class Granter:
             message.recalled_slots.append(slot.id)
         elif slot and slot.wanted:
             message.wanted_slots.append(slot.id)
+
+
+def _is_wasted(slot: Slot, rival: Ask) -> bool:
+    """Whether a slot is idle for want of a token that its rival does not need."""
+    gate = slot.path.stalled_at
+    return bool(gate and gate not in rival.flow.gates) and not any(flow.out for flow in slot.path.flows)

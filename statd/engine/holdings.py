@@ -70,7 +70,7 @@ class Holdings:
         flow.out -= spent + unused
         for gate in flow.gates:
             gate.budget.settle(now, flow.mail_class, spent, unused)
-            if unused:
+            if unused or (gate.slots and flow.path.stalled_at):
                 self._granter.wake(gate, now)
             if gate.budget.climb:
                 self._gates.keep_climb(gate, now)

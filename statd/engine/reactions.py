@@ -9,9 +9,10 @@ from statd.engine.agenda import Agenda
 from statd.engine.gates import Gate, Gates
 from statd.engine.granting import Granter
 from statd.engine.sessions import Slot
-from statd.rules.match import Bound
+from statd.rules.match import PathRules
 
 REVIEW_EVERY = 1.0  # While a budget is slowed.
+RELAY_RESPITE = 1.0  # For the mta to say why a relay turned a connection away.
 
 
 class Reactions:
@@ -31,11 +32,12 @@ class Reactions:
         budgets = (gate.budget for gate in self._troubled)
         return [(budget.key, budget.condition.stopped or Verdict.SLOWED_BY_PROVIDER) for budget in budgets]
 
-    def complain(
-        self, budgets: Sequence[Bound], kind: Feedback.Kind.ValueType, rest: float, now: float
-    ) -> None:
-        gates = [self._gates.acquire(bound, now) for bound in budgets]
-        provider, condition = gates[0], gates[0].budget.condition
+    def complain(self, rules: PathRules, kind: Feedback.Kind.ValueType, rest: float, now: float) -> None:
+        gates = [self._gates.acquire(bound, now) for bound in rules.budgets]
+        provider = gates[0]
+        if kind == Feedback.TOO_MANY_CONNECTIONS:
+            provider = next(gate for gate in gates if gate.name == rules.terms.budget)
+        condition = provider.budget.condition
         changed = self._judge(provider, kind, now)
         if rest > 0 and now + rest > condition.resting_until:
             condition.resting_until, changed = now + rest, True
@@ -57,9 +59,15 @@ class Reactions:
                     if gate.slowdown.accepted(gate.slots.accepted, now):
                         self._apply(gate, now)
 
-    def delivered(self, provider: Gate, count: int, now: float) -> None:
-        if provider.slowdown and provider.slowdown.delivered(count, now):
-            self._apply(provider, now)
+    def turned_away(self, slot: Slot, now: float) -> None:
+        """Or its slot would go to the next host, to try the same wrong password."""
+        if slot.path.path.relay and (slots := slot.path.gates[0].slots):
+            slots.closed_until = now + RELAY_RESPITE
+
+    def delivered(self, gates: Sequence[Gate], count: int, now: float) -> None:
+        for gate in gates:
+            if gate.slowdown and gate.slowdown.delivered(count, now):
+                self._apply(gate, now)
 
     def _judge(self, provider: Gate, kind: Feedback.Kind.ValueType, now: float) -> bool:
         assert provider.slowdown and provider.slots

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from statd.engine.statistics import Site
     from statd.engine.waitlist import WaitList
 
+LONGEST_WAIT = 5.0  # An ask whose token is further away is held.
+
 
 @dataclass(slots=True, eq=False)
 class Session:
@@ -38,6 +40,7 @@ class PathInUse:
     gates: tuple[Gate, ...] = ()  # The first stands for the provider or the relay.
     terms: Terms | None = None
     matched_at: float = -inf
+    stalled_at: Gate | None = None  # Where it has gone to wait for a token since its latest grant.
     slots: dict[Slot, None] = field(default_factory=dict)
     flows: dict[FlowInUse, None] = field(default_factory=dict)
     forgotten: bool = False  # By the child. It stays here until what it holds is back.
@@ -53,6 +56,7 @@ class FlowInUse:
     rank: int
     gates: tuple[Gate, ...] = ()  # Found at its first ask.
     out: int = 0
+    patient_ask: Ask | None = None  # One at a time, or they would hoard earmarks.
     forgotten: bool = False
 
 
@@ -74,6 +78,7 @@ class Ask:
     slot: bool
     aged: bool
     urgent: bool
+    patience: float = LONGEST_WAIT
     waits_in: WaitList | None = None
     earmarks: dict[Gate, int] = field(default_factory=dict)  # The gate's revision when the token was taken.
     by_age: bool = False  # It was picked ahead of its rank.

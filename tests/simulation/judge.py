@@ -91,7 +91,9 @@ def _broken_caps(world, index, rule):
                     != caps(rule, mail_class)[span, cold]
                     for other in arrivals[max(first, bisect_left(times, arrival.started_at - GRACE)) : last]
                 )
-                forms = versions(world, index, arrival.started_at - GRACE - MINUTE, arrival.at)
+                # What a faster pace let through stays in the minute; a cap binds from its edit on.
+                lingering = MINUTE if span == MINUTE else 0
+                forms = versions(world, index, arrival.started_at - GRACE - lingering, arrival.at)
                 allowed = max(caps(form, mail_class).get((span, cold), inf) for form in forms)
                 if (seen := last - first + 1) - overtook > allowed + 1e-6:
                     yield f"{seen} messages in {span} s under {rule.label}, which allows {allowed:.0f}"
@@ -116,9 +118,10 @@ def _broken_connections(world, index, rule):
         )
         if beside >= max(form.max_connections for form in forms):
             yield f"{beside + 1} connections under {rule.label}"
-        if socket.messages > max(
-            form.max_messages_per_connection for form in versions(world, index, -inf, inf)
-        ):
+        forms = versions(
+            world, index, socket.opened_at - GRACE, max(socket.opened_at, socket.last_message_at)
+        )
+        if socket.messages > max(form.max_messages_per_connection for form in forms):
             yield f"{socket.messages} messages on a connection under {rule.label}"
 
 
@@ -138,6 +141,8 @@ def idle_or_starved(world, lanes, start, lost):
         for rule in rules[lane]
         if _reached_a_cap(world, rule, lane.flow.mail_class, start, lost)
     }
+    # A lane that meets its cap on the way changes which limit binds the others.
+    steady = not any(lane.delivered for lane in capped)
     for lane in lanes:
         sent = {
             rule: sum(arrival.at >= start for arrival in counted(world, rule, False)) for rule in rules[lane]
@@ -149,7 +154,11 @@ def idle_or_starved(world, lanes, start, lost):
         )
         if not (lane.delivered or lane in capped or overtaken):
             yield f"{lane.host.name} starved: {lane.flow[1:]}"
-        if not capped and not any(sent[rule] + 1 >= 0.95 * pace(rule) * minutes for rule in sent):
+        if (
+            steady
+            and lane not in capped
+            and not any(sent[rule] + 1 >= 0.95 * pace(rule) * minutes for rule in sent)
+        ):
             yield f"no limit of {lane.flow[1:]} was 95% used: {list(sent.values())} in {minutes:.1f} min"
 
 

@@ -20,7 +20,7 @@ def last_hour(world):
 
 
 def test_a_quick_set_of_seeds_breaks_no_promise():
-    assert {seed: broken for seed in range(50) if (broken := play(seed))} == {}
+    assert {seed: broken for seed in (*range(50), 1870, 2635, 3145, 6655) if (broken := play(seed))} == {}
 
 
 class EndlessLease(Lease):
@@ -109,17 +109,20 @@ def test_the_slot_of_a_lost_child_is_reused(fault, seconds):
     assert world.times(domain="b.test")[0] - lost_at == pytest.approx(seconds, abs=2)
 
 
-def test_a_new_leader_counts_the_connections_that_are_still_open():
+@pytest.mark.parametrize(("listening", "loading", "beside"), [(True, 0, 0), (True, 3, 0), (False, 0, 1)])
+def test_a_new_leader_counts_the_connections_that_are_still_open(listening, loading, beside, monkeypatch):
     world = World([])
+    world.statd.loading_time = loading
+    monkeypatch.setattr(core, "LISTENING", core.LISTENING if listening else 0)
     world.receiver().answer_time = 60
     world.hosts[0].send(1, flow())
     world.run(1)
     world.statd.resign()
-    world.hosts[0].children[0].freeze(1.5)
+    world.after(0.1, world.hosts[0].children[0].freeze, 1.5)
     world.after(0.5, world.hosts[1].send, 1, flow())
     world.run(70)
 
-    assert [len(socket.beside) for socket in world.sockets] == [0, 0]
+    assert [len(socket.beside) for socket in world.sockets] == [0, beside]
 
 
 def test_a_resigning_leader_need_not_wait_for_leases_to_end():

@@ -58,7 +58,7 @@ def test_an_hourly_cap_is_spread_and_used_hour_after_hour():
     world.hosts[0].send(ENDLESS, flow())
     world.run(2 * 3600)
 
-    assert busiest(world.times(), 3600) == 400
+    assert busiest(world.times(), 3600) == 398  # Two are kept for transactional mail.
     assert busiest(world.times(), 60) <= 7
     assert len(world.arrivals) >= 0.98 * 800
 
@@ -199,6 +199,19 @@ def test_a_login_code_leaves_when_cold_and_bulk_mail_are_at_their_ceilings():
     retries = host.send(5, flow(tenant="acme", retry=True))
     world.run(1)
     assert retries.delivered == 5
+
+
+def test_an_even_spread_at_its_cap_keeps_room_for_a_login_code():
+    world = World([mx(per_hour=400)], hosts=1)
+    bulk = world.hosts[0].send(ENDLESS, flow(), window=1)
+    while not any(hold.reason == "hourly_cap" for hold in bulk.holds):
+        world.run(1)
+    bulk.waiting = -ENDLESS
+    world.run(8)
+    code = world.hosts[0].send(1, CODE)
+    world.run(0.5)
+
+    assert code.delivered == 1
 
 
 def test_transactional_mail_goes_ahead_of_a_slow_spread_within_the_cap():

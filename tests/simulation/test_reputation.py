@@ -43,9 +43,10 @@ def test_an_unannounced_rate_is_found_and_used(hidden, per_minute):
         assert refused < 0.05 * (sent + refused)
 
 
-@pytest.mark.parametrize("hidden", [1, 3, 12])
-def test_an_unannounced_connection_limit_is_found_and_used(hidden):
-    world = World([Rule(mx=MX.mx, max_connections=20, max_messages_per_connection=20)])
+@pytest.mark.parametrize(("hidden", "mx"), [(1, MX.mx), (3, MX.mx), (12, MX.mx), (3, "*")])
+def test_an_unannounced_connection_limit_is_found_and_used(hidden, mx):
+    connections = Rule(mx=mx, max_connections=20, max_messages_per_connection=20)
+    world = World([connections, Rule(mx="*.host.test", per_day=10**6)])
     receiver = world.receiver()
     receiver.max_connections, receiver.message_time = hidden, 0.5
     for host in world.hosts:
@@ -106,6 +107,20 @@ def test_a_run_of_reputation_refusals_rests_that_public_id_with_probes():
     assert troubles(world) == []
 
 
+def test_a_probe_that_shows_nothing_is_repeated_after_a_minute():
+    world = World([], hosts=1)
+    receiver = world.receiver()
+    receiver.judge = lambda now: Feedback.REPUTATION
+    world.hosts[0].send(ENDLESS, flow())
+    world.run(100)
+    world.hosts[0].complain = lambda *_: None  # The next refusal is of its recipient.
+    world.run(210)
+    receiver.judge = lambda now: None
+    world.run(55)
+
+    assert world.times()[0] - receiver.refusals[-1] == pytest.approx(60, abs=2)
+
+
 def test_scattered_reputation_refusals_make_no_block():
     world = World([Rule(mx=MX.mx, per_minute=120)], hosts=1)
     world.receiver().judge = lambda now: Feedback.REPUTATION if int(now) % 4 == 0 else None
@@ -129,6 +144,7 @@ def test_a_broken_relay_is_stopped_and_probed_once_a_minute(complaint, verdict):
         host.send(ENDLESS, flow(RELAY))
     world.run(310)
     probes = [at for at in receiver.refusals if at > MIDNIGHT + 1]
+    assert len(receiver.refusals) - len(probes) <= 3  # Those that were dialled at once.
     assert [round(later - earlier) for earlier, later in pairwise(probes)] == [60] * 4
     assert troubles(world) == [verdict]
 

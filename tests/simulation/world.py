@@ -111,6 +111,7 @@ class Statd:
         self.engine = None
         self.rows, self.warmups = {}, {}
         self.commit_time = 0.002
+        self.loading_time = 0.0  # Of the ledger, before the first poll.
         self.leaders = []  # When each began.
         self.messages = []  # When each came.
         self.writes = 0
@@ -154,10 +155,10 @@ class Statd:
             self.tell(lambda engine: engine.close(stream.session, self.world.now))
 
     def _start(self):
-        now = self.world.now
+        now = self.world.now - self.loading_time
         rows = [(name, minute, number) for (name, minute), number in self.rows.items()]
         self.engine = Engine(Rulebook(self.world.rules[-1][1]), now, rows, self.warmups.items())
-        self.leaders.append(now)
+        self.leaders.append(self.world.now)
         self._poll()
 
     def _stop(self, until):
@@ -495,6 +496,7 @@ class Socket:
     complaint: int | None
     messages: int = 0
     stranded_at: float = inf  # When its host froze, or lost touch with statd.
+    last_message_at: float = -inf
     idle: bool = False
     frozen_until: float = -inf
 
@@ -532,6 +534,7 @@ class Receiver:
 
     def take(self, socket, job, started_at):
         socket.messages += 1
+        socket.last_message_at = self.world.now
         complaint = self.judge(self.world.now)
         if complaint is None:
             self.world.arrivals.append(Arrival(self.world.now, started_at, job.flow, job.lane.host.name))
