@@ -35,6 +35,7 @@ class Office:
         ledger, warmups = await store.ledger(lead.now()), await store.warmups()
         # In a thread, so that a day's ledger does not keep the lease from being renewed.
         engine = await asyncio.to_thread(Engine, office.editor.book, lead.now(), ledger, warmups)
+        engine.listen(lead.now())
         engine.lead_until(lead.until)
         office.driver = Driver(engine, store, lead.now)
         office.editor.on_change = office._enforce

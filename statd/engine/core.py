@@ -62,7 +62,7 @@ class Engine:
         self._leading_until = now
         self._listening = True
         self._resigning = False
-        self._polled = False
+        self.listen(now)
 
     @property
     def wake_at(self) -> float:
@@ -85,15 +85,17 @@ class Engine:
         return self._reactions.troubles()
 
     def poll(self, now: float) -> Effects:
-        if not self._polled:  # Only now can a child be heard, however long the ledger took to load.
-            self._polled = True
-            self._agenda.plan(now + LISTENING, Engine._start_granting, self)
         self._catch_up(now)
         self._granter.tell_those_who_wait()
         messages = [(session, message) for session, message in self._outbox.items() if session.connected]
         self._outbox.clear()
         ended, self._ended = self._ended, []
         return Effects(messages, ended, self._ledger.take_write())
+
+    def listen(self, now: float) -> None:
+        """Count the time of listening from now: no child could be heard while the ledger was loading."""
+        self._listening_until = now + LISTENING
+        self._agenda.plan(self._listening_until, Engine._start_granting, self)
 
     def lead_until(self, until: float) -> None:
         self._leading_until = until
@@ -210,6 +212,9 @@ class Engine:
         return [bound.key for bound in self._holdings.rulebook.for_path(path, now).budgets]
 
     def _start_granting(self, now: float) -> None:
+        if now < self._listening_until:
+            self._agenda.plan(self._listening_until, Engine._start_granting, self)
+            return
         self._listening = False
         self._holdings.rematch(list(self._sessions.values()), now)
 

@@ -57,7 +57,6 @@ def refill(flows, spent, batch):
 def main(batch=50):
     now = 1_799_020_800.0
     engine = Engine(Rulebook(RULES), now - 20)
-    engine.poll(now - 20)
     sessions = [engine.open(Hello(host=f"host-{n // 10}", child=str(n)), now) for n in range(SESSIONS)]
     began = time.process_time()
     asks = sum(exchange(engine, session, introduction(n), now) for n, session in enumerate(sessions))

@@ -111,7 +111,7 @@ class Statd:
         self.engine = None
         self.rows, self.warmups = {}, {}
         self.commit_time = 0.002
-        self.loading_time = 0.0  # Of the ledger, before the first poll.
+        self.loading_time = 0.0  # Of the ledger.
         self.leaders = []  # When each began.
         self.messages = []  # When each came.
         self.writes = 0
@@ -158,6 +158,7 @@ class Statd:
         now = self.world.now - self.loading_time
         rows = [(name, minute, number) for (name, minute), number in self.rows.items()]
         self.engine = Engine(Rulebook(self.world.rules[-1][1]), now, rows, self.warmups.items())
+        self.engine.listen(self.world.now)
         self.leaders.append(self.world.now)
         self._poll()
 
