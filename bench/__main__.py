@@ -13,6 +13,7 @@ BENCHMARKS = {
         paired.batched,
         paired.smtp_small,
         paired.smtp_large,
+        paired.smtp_attached,
         paired.single,
         paired.campaign,
         paired.domains,

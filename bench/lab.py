@@ -84,7 +84,7 @@ def resolver(folder: Path):
     (folder / "unbound.conf").write_text("\n  ".join(["server:", *settings]) + "\n")
     (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     subprocess.run(["mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf"], check=True)
-    with process("unbound", "-d", "-c", folder / "unbound.conf"):
+    with process("unbound", "-d", "-c", folder / "unbound.conf", stderr=subprocess.DEVNULL):
         wait_until(lambda: listens(53))
         yield
 

@@ -1,8 +1,12 @@
 """Clients that submit mail. They share the machine with what they measure, so they do little."""
 
 import asyncio
+import base64
 import json
+import random
+import string
 import subprocess
+import tempfile
 
 import uvloop
 
@@ -23,10 +27,28 @@ def recipients(count, domain=DOMAIN):
     return [f"{number}u@{domain}" for number in range(count)]
 
 
-def smtp_source(port, count, size):
-    """Postfix's own client, on 20 reused connections."""
-    options = f"-d -N -s {CLIENTS} -m {count} -l {size} -f {SENDER} -t u@{DOMAIN} -M client.example"
-    subprocess.run(["smtp-source", *options.split(), f"127.0.0.1:{port}"], check=True)
+def newsletter(size):
+    """HTML around words in no order, which compresses less than real prose would."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(2000)]
+    cell = '<tr><td style="padding:12px 24px;font:16px/1.5 Helvetica,Arial,sans-serif;color:#222">\n{}\n</td></tr>\n'
+    cells = (cell.format(" ".join(chance.choices(words, k=12))) for _ in range(size // 150))
+    return "".join(cells)[:size].rpartition("\n")[0] + "\n"
+
+
+def attachment(size):
+    """Like a picture in base64: it does not compress."""
+    return base64.encodebytes(random.Random(1).randbytes(size * 57 // 77)).decode()
+
+
+def smtp_source(port, count, size, body=None):
+    """Postfix's own client, on 20 reused connections. `body` makes one of that size, in place of its own."""
+    options = f"-d -N -s {CLIENTS} -m {count} -f {SENDER} -t u@{DOMAIN} -M client.example".split()
+    with tempfile.NamedTemporaryFile("w") as file:
+        if body:
+            print(raw_message(0).replace("\r", "") + body(size), end="", file=file, flush=True)
+        content = ["-F", file.name] if body else ["-l", str(size)]
+        subprocess.run(["smtp-source", *options, *content, f"127.0.0.1:{port}"], check=True)
 
 
 def http_request(body):

@@ -41,9 +41,9 @@ def _by_http(count, batch, clients):
     return beside_postfix(figures, count, lambda: load.smtp_source(postfix.PORT, count, 4 * KB))
 
 
-def _by_smtp(count, size):
-    figures = rate_of_ecluse(count, lambda _: load.smtp_source(installation.SMTP_PORT, count, size))
-    return beside_postfix(figures, count, lambda: load.smtp_source(postfix.PORT, count, size))
+def _by_smtp(count, size, body=None):
+    figures = rate_of_ecluse(count, lambda _: load.smtp_source(installation.SMTP_PORT, count, size, body))
+    return beside_postfix(figures, count, lambda: load.smtp_source(postfix.PORT, count, size, body))
 
 
 def batched(scale):
@@ -62,8 +62,13 @@ def smtp_small(scale):
 
 
 def smtp_large(scale):
-    """SMTP in and SMTP out, 100 KB"""
-    return _by_smtp(int(5000 * scale), 100 * KB)
+    """SMTP in and SMTP out, 100 KB of HTML"""
+    return _by_smtp(int(4000 * scale), 100 * KB, load.newsletter)
+
+
+def smtp_attached(scale):
+    """SMTP in and SMTP out, 100 KB of base64"""
+    return _by_smtp(int(4000 * scale), 100 * KB, load.attachment)
 
 
 def domains(scale):

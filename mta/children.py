@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 SILENT_FOR = 15  # Seconds. They are counted, not read off a clock, so our own freeze condemns nobody.
 RESTART_AFTER = 0.5
-CONNECTIONS_WORTH_A_CHILD = 4
+# Connections that are worth one more child. Signing needs cores; other mail gains more from shared commits.
+SIGNING_CONNECTIONS, PLAIN_CONNECTIONS = 4, 32
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +56,8 @@ class Children:
     def serving(self, gate: Gate) -> list[Child]:
         """The children that send through a gate. A few connections are not split: each would starve."""
         ready = self.ready
-        count = min(len(ready), max(1, gate.connections // CONNECTIONS_WORTH_A_CHILD))
+        each = SIGNING_CONNECTIONS if self._config.dkim else PLAIN_CONNECTIONS
+        count = min(len(ready), max(1, gate.connections // each))
         first = zlib.crc32(gate.budget.encode())
         return [ready[(first + offset) % len(ready)] for offset in range(count)]
 

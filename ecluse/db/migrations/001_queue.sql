@@ -25,8 +25,13 @@ CREATE TABLE content (
     tags        text[],
     body        bytea                                -- NULL once retention has removed it.
 ) WITH (toast_tuple_target = 8160);
--- Compressing a body would cost more than sending it.
-ALTER TABLE content ALTER body SET STORAGE EXTERNAL;
+-- A body that does not fit its page is compressed, but only with lz4: the default method costs more than
+-- writing it whole.
+DO $$ BEGIN
+    ALTER TABLE content ALTER body SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    ALTER TABLE content ALTER body SET STORAGE EXTERNAL;
+END $$;
 CREATE INDEX ON content (message_id);
 CREATE INDEX ON content (review_at) WHERE body IS NOT NULL;
 CREATE INDEX ON content (review_at) WHERE body IS NULL;
