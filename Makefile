@@ -18,7 +18,7 @@ test: $(READY)
 
 acceptance: $(READY)
 	$(INSTALL) '.[acceptance]'
-	$(BIN)/pytest -m acceptance tests/acceptance
+	$(BIN)/pytest -n 6 --dist worksteal -m acceptance tests/acceptance
 
 chaos: $(READY)
 	$(BIN)/pytest -m acceptance tests/acceptance/test_chaos.py

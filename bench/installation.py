@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 import urllib.request
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from bench import lab
 from ecluse import config as configuration
 from eclusectl.client import Client
 from eclusectl.up import accepts_mail
+from statd.engine.core import LISTENING
 
 HTTP_PORT = 8025
 SMTP_PORT = 2587
@@ -88,6 +90,7 @@ def running(*rules, **changes):
                 installation = Installation(path, up.pid)
                 lab.wait_until(installation.is_ready)
                 installation.set_rules(*rules)
+                time.sleep(LISTENING)  # A new statd grants nothing yet.
                 yield installation
             finally:
                 log.seek(0)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 STOP_TIMEOUT = 30.0  # An mta may take 20 s to finish its transactions.
 RESTART_PAUSE = 1.0
 POLL = 0.05
+WATCH_EVERY = 0.25
 
 
 class Daemon:
@@ -159,7 +160,7 @@ class Host:
                 on_ready()
             while not self._stopping:
                 self._revive()
-                time.sleep(POLL)
+                time.sleep(WATCH_EVERY)
 
     def _stop(self, *_: object) -> None:
         self._stopping = True

@@ -33,7 +33,7 @@ class Janitor:
     async def run(self) -> None:
         await asyncio.gather(
             every(2, lambda: self.expire(time.time()), "expire"),
-            every(3, self.fold),
+            every(5, self.fold),
             every(min(60, max(1, self._retention.bodies)), lambda: self.purge(time.time()), "purge"),
         )
 
