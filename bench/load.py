@@ -31,7 +31,7 @@ def newsletter(size):
     """HTML around words in no order, which compresses less than real prose would."""
     chance = random.Random(1)
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(2000)]
-    cell = '<tr><td style="padding:12px 24px;font:16px/1.5 Helvetica,Arial,sans-serif;color:#222">\n{}\n</td></tr>\n'
+    cell = '<tr><td style="padding:12px;font:16px/1.5 Helvetica,sans-serif;color:#222">\n{}\n</td></tr>\n'
     cells = (cell.format(" ".join(chance.choices(words, k=12))) for _ in range(size // 150))
     return "".join(cells)[:size].rpartition("\n")[0] + "\n"
 

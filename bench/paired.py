@@ -29,21 +29,21 @@ def rate_of_ecluse(count, submit, *rules, sink=lab.sink, **changes):
 
 
 def beside_postfix(figures, count, submit, sink=lab.sink, **changes):
-    with postfix.running(**changes), sink(count) as server:
+    with postfix.running(**changes) as peer, sink(count) as server:
         os.sync()
-        rate = count / lab.seconds_until_exit(server, submit)
+        rate = count / lab.seconds_until_exit(server, lambda: submit(peer.port))
     return {"ratio": figures["Écluse, a second"] / rate, "Postfix, a second": rate} | figures
 
 
 def _by_http(count, batch, clients):
     requests = load.http_requests(load.recipients(count), 4 * KB, batch)
     figures = rate_of_ecluse(count, lambda _: load.post(requests, clients))
-    return beside_postfix(figures, count, lambda: load.smtp_source(postfix.PORT, count, 4 * KB))
+    return beside_postfix(figures, count, lambda port: load.smtp_source(port, count, 4 * KB))
 
 
 def _by_smtp(count, size, body=None):
     figures = rate_of_ecluse(count, lambda _: load.smtp_source(installation.SMTP_PORT, count, size, body))
-    return beside_postfix(figures, count, lambda: load.smtp_source(postfix.PORT, count, size, body))
+    return beside_postfix(figures, count, lambda port: load.smtp_source(port, count, size, body))
 
 
 def batched(scale):
@@ -78,7 +78,7 @@ def domains(scale):
     requests = load.http_requests(addresses, 4 * KB, BATCH)
     figures = rate_of_ecluse(count, lambda _: load.post(requests, 2), open_road(1))
     transactions = load.smtp_transactions(addresses, 4 * KB)
-    return beside_postfix(figures, count, lambda: load.submit(postfix.PORT, transactions))
+    return beside_postfix(figures, count, lambda port: load.submit(port, transactions))
 
 
 def campaign(scale):
@@ -106,7 +106,7 @@ def campaign(scale):
             return beside_postfix(
                 figures,
                 count,
-                lambda: load.smtp_source(postfix.PORT, count, 4 * KB),
+                lambda port: load.smtp_source(port, count, 4 * KB),
                 sink,
                 smtpd_milters="inet:127.0.0.1:8891",
                 smtp_tls_security_level="may",

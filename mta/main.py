@@ -10,6 +10,8 @@ import logging
 import random
 import time
 
+from msgspec.structs import replace
+
 from ecluse.config import Config
 from ecluse.daemon import every, on_hangup
 from ecluse.db.connect import UNAVAILABLE, Pool, create_pool
@@ -62,6 +64,15 @@ def _check_keys(config: Config) -> None:
     """Children load them for themselves, and could not start without."""
     for entry in config.dkim:
         load_key(entry.key_file)
+
+
+def _reloaded(old: Config) -> Config:
+    """Only what can change while we run. A new child with another database would not find our mail."""
+    new = old.reload()
+    mta = replace(old.mta, admin_token=new.mta.admin_token)
+    return replace(
+        old, mta=mta, routes=new.routes, dkim=new.dkim, replies_file=new.replies_file, webhooks=new.webhooks
+    )
 
 
 class Mta:
@@ -135,13 +146,13 @@ class Mta:
         await self._admission.close()
         await services.resolver.close()
 
-    async def _finish(self, *loops: asyncio.Task[None]) -> None:
+    async def _finish(self, *tasks: asyncio.Task[None]) -> None:
         """Let transactions end, then return our claims. What we cannot return, the other hosts recover."""
         deadline = asyncio.get_running_loop().time() + STOP_WITHIN
         await self._children.stop(STOP_WITHIN - 2 * LAST_WRITES)
-        for loop in loops:
-            loop.cancel()
-        await asyncio.wait(loops)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         with contextlib.suppress(*UNAVAILABLE):
             async with asyncio.timeout_at(deadline - LAST_WRITES):
                 await self._settler.drained()
@@ -162,9 +173,8 @@ class Mta:
         self._dispatcher.nudge()
 
     def _reload(self) -> None:
-        """Take up new routes, keys and patterns. Any other change needs a restart."""
         services = self._services
-        config = services.config.reload()
+        config = _reloaded(services.config)
         _check_keys(config)
         classifier = Classifier(config.replies_file)
         services.coordinator.link.reconfigure(config)

@@ -16,10 +16,10 @@ import json
 
 import aiohttp
 import pytest
-import statd.main
 import yaml
 
 import mta.main
+import statd.main
 from ecluse import config as configuration
 from ecluse.db.connect import connect
 from ecluse.statlink import NoLeader, StatLink

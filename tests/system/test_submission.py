@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from ecluse.db.connect import connect
+from ecluse.mail.signing_keys import record
 from eclusectl import certs
 from mta.intake import smtp, smtpd
-from ecluse.mail.signing_keys import record
 from tests.support.smtp import LETTER, plain, start_with_submission, talking
 from tests.support.system import TOKEN
 from tests.support.waiting import eventually
