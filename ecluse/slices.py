@@ -2,12 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
 SLICE = 0.001  # Seconds of work between two turns of the loop.
+
+
+def chunks(items: list[Item], size: int) -> Iterator[list[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 async def politely(items: Iterable[Item]) -> AsyncIterator[Item]:

@@ -12,6 +12,7 @@ from ecluse.daemon import Outage
 from ecluse.db.connect import Link
 from ecluse.db.queue import SQL, hot_link, insist
 from ecluse.messages import flow_from
+from ecluse.slices import chunks
 from ecluse.v1.child_pb2 import Assignment
 from mtachild.jobs import Job, Parcel
 
@@ -69,8 +70,7 @@ class Inbox:
             self._on_jobs(jobs, share)
 
     async def _load_large(self, wanted: list[tuple[Parcel, asyncio.Event]]) -> None:
-        for start in range(0, len(wanted), LARGE_AT_ONCE):
-            some = wanted[start : start + LARGE_AT_ONCE]
+        for some in chunks(wanted, LARGE_AT_ONCE):
             await self._load(self._links[1], [parcel for parcel, _ in some if parcel.body is None], ANY_SIZE)
             for _, loaded in some:
                 loaded.set()

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import UNSET
 
 from ecluse.db.connect import Pool, load_queries
+from ecluse.slices import chunks
 from ecluse.terms import EcluseError, State
 from mta.errors import Unavailable
 from mta.records import find
@@ -76,8 +77,8 @@ async def _act(
         query = await Query.of(pool, wanted, tenant, now)  # Anew, since mail moves to new lanes.
         ids = await pool.fetchval(query.ids(action.states, before, PAGE), *query.arguments)
         done.matched += len(ids)
-        for start in range(0, len(ids), CHUNK):
-            await _move(pool, statement, ids[start : start + CHUNK], arguments, done)
+        for chunk in chunks(ids, CHUNK):
+            await _move(pool, statement, chunk, arguments, done)
         if len(ids) < PAGE:
             return done
         before = ids[-1]

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from ecluse.db.connect import Pool, load_queries
 from ecluse.mail import content
+from ecluse.slices import chunks
 from mta.errors import Conflict
 from mta.records import act
 from mta.records.models import Filter, Selection
@@ -36,8 +37,7 @@ class Erased(Struct):
 async def erase(pool: Pool, address: str) -> Erased:
     erased = Erased(cancelled=await _stop_mail(pool, address))
     ids: list[int] = await pool.fetchval(SQL["deliveries"], address)
-    for start in range(0, len(ids), CHUNK):
-        chunk = ids[start : start + CHUNK]
+    for chunk in chunks(ids, CHUNK):
         await _clean_notices(pool, chunk, address, erased)
         for (content_id,) in await pool.fetch(SQL["contents"], chunk):
             await _clean_content(pool, content_id, address, erased)
