@@ -1,7 +1,8 @@
-"""The small values that people write in files and on command lines. Parsers raise ValueError."""
+"""The small values that people read and write in files and on command lines. Parsers raise ValueError."""
 
 import ipaddress
 import re
+from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 _SECONDS = {
@@ -38,6 +39,14 @@ def format_duration(seconds: float) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2]) or "0s"
+
+
+def format_moment(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def parse_size(text: str) -> int:

@@ -7,6 +7,7 @@ import click
 
 from ecluse.config import Config
 from ecluse.terms import Cause, Class, EcluseError, State
+from ecluse.values import counted
 from eclusectl.cli import json_option, pass_client, pass_config, yes_option
 from eclusectl.client import Client
 from eclusectl.output import confirm, print_fields, print_json, print_table, say
@@ -168,7 +169,7 @@ def _report(done: dict[str, int], report: str) -> None:
 
 
 def _deliveries(count: int) -> str:
-    return f"{count:,} {'delivery' if count == 1 else 'deliveries'}"
+    return counted(count, "delivery", "deliveries")
 
 
 def _time(text: str) -> str:

@@ -4,7 +4,6 @@ It asks the code that sending asks, and charges nothing. Without statd it still 
 """
 
 import time
-from datetime import UTC, datetime
 from math import inf
 
 from msgspec import Struct, field
@@ -14,6 +13,7 @@ from ecluse.messages import flow_message
 from ecluse.statlink import NoLeader
 from ecluse.terms import Class, EcluseError, Path, Verdict
 from ecluse.v1 import admin_pb2 as admin
+from ecluse.values import format_moment
 from mta.outcome import suppressions
 from mta.routing.paths import relay_path, ways
 from mta.routing.resolver import Exchangers
@@ -195,7 +195,7 @@ def _value(limits: Limits, name: str) -> str:
         case _ if name == "reserve":
             return f"{value * 100:g}%"
         case _ if name == "paused_until":
-            return "resumed" if value == inf else f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M} UTC"
+            return "resumed" if value == inf else format_moment(value)
     return f"{value:,}"
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ecluse.limits.spec import Kind
 from ecluse.terms import Verdict
+from ecluse.values import counted
 from mta.status.models import Health, Level
 from mta.status.rows import Row
-from mta.status.wording import counted
 
 _RELAY_FAULTS = (Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from math import inf
 
 from ecluse.slices import politely
+from ecluse.values import counted
 from mta.schedule.lanes import LaneKey
 from mta.status.atlas import Place
 from mta.status.forecast import Given
@@ -12,7 +13,7 @@ from mta.status.groups import Group
 from mta.status.models import Change, EditImpact, MailForecast
 from mta.status.rows import Row
 from mta.status.survey import Places
-from mta.status.wording import Clock, counted, describe, sentence
+from mta.status.wording import Clock, describe, sentence
 
 SHOWN = 10
 

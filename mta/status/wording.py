@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from ecluse.limits.spec import Kind
 from ecluse.terms import EcluseError, Verdict
+from ecluse.values import counted
 from mta.status.models import Destination
 from mta.status.passage import Cap, Curve, Pace
 from mta.status.rows import Row
@@ -43,10 +44,6 @@ class Clock:
 
     def around(self, moment: float, now: float) -> str:
         return "within a minute" if moment - now < 60 else f"around {self.say(moment, now)}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def describe(row: Row, clock: Clock, now: float, *, own_only: bool = False) -> Destination:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from ecluse.limits.spec import DEFAULT_LADDER, Warmup
-from ecluse.values import format_duration
+from ecluse.values import format_duration, format_moment
 
 _COUNTS = {
     "per_minute": "{:,} a minute",
@@ -43,7 +42,7 @@ def phrase(field: str, value: Any) -> str:
         case "paused_until" if math.isinf(value):
             return "paused"
         case "paused_until":
-            return f"paused until {datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M} UTC"
+            return f"paused until {format_moment(value)}"
         case "tls":
             return f"TLS {value}"
         case "name":
