@@ -19,7 +19,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr, replace
 
 from ecluse import yamlfile
-from ecluse.terms import DEFAULT, EcluseError, State
+from ecluse.terms import DAY, DEFAULT, EcluseError, State
 from ecluse.values import (
     Endpoint,
     Secret,
@@ -59,7 +59,6 @@ __all__ = [
 
 EMBEDDED = Secret("embedded")
 ADMIN_TOKEN_FILE = "admin-token"
-DAY = 86_400.0
 
 
 def _parse_database(text: str) -> Secret:

@@ -4,6 +4,7 @@ from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 DEFAULT = "default"  # The built-in route, tenant and public id.
+DAY = 86_400.0
 STOP_WITHIN = 20.0  # Seconds from SIGTERM until an mta and its children have exited.
 
 
@@ -64,6 +65,9 @@ class Verdict(StrEnum):
     BLOCKED_BY_PROVIDER = auto()
     SERVER_ERROR = auto()
     NO_COORDINATOR = auto()
+
+
+RELAY_FAULTS = frozenset({Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR})  # Troubles, as opposed to limits.
 
 
 class Step(IntEnum):

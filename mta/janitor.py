@@ -14,8 +14,9 @@ from ecluse.config import Retention
 from ecluse.daemon import every
 from ecluse.db import queue
 from ecluse.db.connect import Connection, Pool, load_queries
+from ecluse.terms import DAY
 from mta.intake import idempotency
-from mta.outcome.quarantine import DAY, QUIET
+from mta.outcome.quarantine import QUIET
 from mta.schedule.lookout import DELTAS_KEPT
 
 SQL = load_queries("mta", "janitor.sql")

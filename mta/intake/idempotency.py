@@ -12,10 +12,11 @@ import msgspec
 
 from ecluse.db.connect import Connection, Pool
 from ecluse.db.queue import columns
+from ecluse.terms import DAY
 from mta.errors import Conflict
 from mta.intake.submission import Receipt, Submission
 
-KEPT_FOR = 7 * 86_400.0
+KEPT_FOR = 7 * DAY
 
 _RECALL = """
     SELECT tenant, key, digest, receipt

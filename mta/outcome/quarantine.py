@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from ecluse.db.connect import Connection
 from ecluse.db.queue import columns
-from ecluse.terms import Cause
+from ecluse.terms import DAY, Cause
 
-DAY = 86_400.0
 FULL_DAYS = 5
 QUIET = 10 * DAY
 FULL_FOR = 30 * DAY

@@ -19,6 +19,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from dns.rdatatype import TXT
 
 from ecluse.config import Smtp
+from ecluse.terms import DAY
 from ecluse.trust import verifying_context
 from mta.routing.dnsclient import DnsClient, DnsFailure
 
@@ -28,7 +29,7 @@ MAX_SIZE = 64 * 1024
 MAX_AGE = 31_557_600  # A year, the most that a policy may ask for.
 TIMEOUT = 10.0  # Seconds for a whole fetch; the domain's first mail waits for it.
 RETRY = 300.0  # Seconds between fetches that fail (RFC 8461 3.3).
-RENEW = 86_400.0  # Seconds after which a policy is fetched again, even under the same id.
+RENEW = DAY  # Seconds after which a policy is fetched again, even under the same id.
 AT_ONCE = 100
 MAX_DOMAINS = 100_000
 

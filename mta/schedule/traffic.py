@@ -6,7 +6,7 @@ The planner asks here which doors a lane has. What children and statd tell us is
 from collections.abc import Hashable, Iterator, Mapping
 
 from ecluse.config import Route
-from ecluse.terms import Class, Path, Verdict
+from ecluse.terms import RELAY_FAULTS, Class, Path, Verdict
 from ecluse.v1.terms_pb2 import Hold, Terms
 from mta.routing.paths import SHUNNED, Rests, Way, relay_path, ways
 from mta.schedule.doors import Door, Seat
@@ -16,7 +16,6 @@ from mta.schedule.parking import Barrier, Parking
 
 EARLY = 0.1  # Seconds before the end of a hold at which to ask again, so that the token is not late.
 SHORT_REST = 1.0
-RELAY_FAULTS = frozenset({Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR})
 
 
 class UnknownPaths(Exception):

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from ecluse.limits.spec import Kind
-from ecluse.terms import Verdict
+from ecluse.terms import RELAY_FAULTS, Verdict
 from ecluse.values import counted
 from mta.status.models import Health, Level
 from mta.status.rows import Row
-
-_RELAY_FAULTS = (Verdict.BAD_CREDENTIALS, Verdict.SERVER_ERROR)
 
 
 def health(rows: Sequence[Row], interrupted: int, statd_problem: str | None, *, can_send: bool) -> Health:
@@ -17,7 +15,7 @@ def health(rows: Sequence[Row], interrupted: int, statd_problem: str | None, *, 
         return Health(Level.CRITICAL, f"Mail is accepted, but nothing leaves: {statd_problem}.")
     if not can_send and any(row.due for row in rows):
         return Health(Level.CRITICAL, "Mail is due, but no mta has a child that is ready: see their logs.")
-    if stopped := [row for row in rows if row.verdict in _RELAY_FAULTS and row.place.kind is Kind.RELAY]:
+    if stopped := [row for row in rows if row.verdict in RELAY_FAULTS and row.place.kind is Kind.RELAY]:
         return Health(Level.CRITICAL, f"Mail cannot leave through {_names(stopped)}.")
     if late := [row for row in rows if row.overdue]:
         overdue = counted(sum(row.overdue for row in late), "message is", "messages are")

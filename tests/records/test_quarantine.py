@@ -1,9 +1,9 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from ecluse.terms import Cause, Class
+from ecluse.terms import DAY, Cause, Class
 from mta.outcome import suppressions
-from mta.outcome.quarantine import DAY, FULL_DAYS, QUIET, Blame, quarantine
+from mta.outcome.quarantine import FULL_DAYS, QUIET, Blame, quarantine
 from mta.outcome.suppressions import Entry, Reason
 
 
