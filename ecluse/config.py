@@ -23,7 +23,6 @@ from ecluse.terms import DAY, DEFAULT, EcluseError, State
 from ecluse.values import (
     Endpoint,
     Secret,
-    format_duration,
     is_loopback,
     parse_duration,
     parse_host,
@@ -32,30 +31,6 @@ from ecluse.values import (
     parse_size,
 )
 from ecluse.yamlfile import parsed_by
-
-__all__ = [
-    "EMBEDDED",
-    "Config",
-    "Dkim",
-    "Dns",
-    "Endpoint",
-    "Mta",
-    "Relay",
-    "Retention",
-    "Route",
-    "Secret",
-    "Smtp",
-    "SourceIp",
-    "Statd",
-    "Tls",
-    "Webhook",
-    "admin_token",
-    "format_duration",
-    "link_secret",
-    "load",
-    "parse_duration",
-    "statd_secret",
-]
 
 EMBEDDED = Secret("embedded")
 ADMIN_TOKEN_FILE = "admin-token"

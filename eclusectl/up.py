@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from ecluse.config import Config, Endpoint, make_data_dir
+from ecluse.config import Config, make_data_dir
 from ecluse.daemon import tied_to_us
 from ecluse.terms import EcluseError
+from ecluse.values import Endpoint
 from eclusectl.postgres import Cluster, lock
 
 log = logging.getLogger(__name__)

@@ -10,13 +10,14 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from ecluse.config import Config, Endpoint, Secret, statd_secret
+from ecluse.config import Config, statd_secret
 from ecluse.statlink import SECRET_HEADER, SHARED_OPTIONS
 from ecluse.terms import EcluseError
 from ecluse.tls import key_pair
 from ecluse.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from ecluse.v1.stat_pb2 import FromChild, ToChild
 from ecluse.v1.stat_pb2_grpc import StatServicer, add_StatServicer_to_server
+from ecluse.values import Endpoint, Secret
 from statd.admin import Admin
 from statd.engine.sessions import Session
 from statd.office import Context, Office, Seat

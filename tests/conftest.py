@@ -10,7 +10,8 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from ecluse.config import Config, Secret
+from ecluse.config import Config
+from ecluse.values import Secret
 from eclusectl import ports
 from eclusectl.postgres import Cluster
 

@@ -16,8 +16,9 @@ from typing import Any, Self
 
 import yaml
 
-from ecluse.config import Secret, load
+from ecluse.config import load
 from ecluse.terms import EcluseError
+from ecluse.values import Secret
 from eclusectl.client import Client
 from eclusectl.postgres import Cluster
 from eclusectl.up import Daemon

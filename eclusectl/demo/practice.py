@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ecluse.config import Secret
 from ecluse.terms import DEFAULT, EcluseError
+from ecluse.values import Secret
 from eclusectl.demo import cast
 from eclusectl.demo.installation import Installation
 from eclusectl.demo.providers import HOUR, Internet, Provider

@@ -18,9 +18,9 @@ from typing import cast
 
 from aiosmtpd.smtp import SMTP, Envelope, TLSSetupException
 
-from ecluse.config import Endpoint
 from ecluse.terms import EcluseError
 from ecluse.tls import server_context
+from ecluse.values import Endpoint
 from mta import errors
 from mta.intake import grammar
 from mta.intake.models import MAX_RECIPIENTS

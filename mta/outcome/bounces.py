@@ -19,7 +19,7 @@ from mta.intake.smtpd import Conversation, serving
 from mta.outcome import notices, suppressions, webhooks
 from mta.outcome.quarantine import Blame, quarantine
 from mta.outcome.suppressions import Entry, Reason
-from mta.records.erase import ERASED
+from mta.records.redact import ERASED
 from mta.replies.classify import Classifier
 from mta.replies.dsn import Bounce, Complaint, parse_report
 from mta.services import Services

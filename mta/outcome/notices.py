@@ -21,7 +21,7 @@ from ecluse.terms import Class, EcluseError, State
 from mta.errors import OverQuota, Unavailable
 from mta.intake.submission import Content, Submission
 from mta.intake.validate import prepare_raw
-from mta.records.erase import ERASED
+from mta.records.redact import ERASED
 from mta.replies.notice import MAX_HEADERS, failure_notice
 from mta.replies.wording import parse_reply
 from mta.services import Services

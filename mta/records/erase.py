@@ -18,8 +18,6 @@ from mta.records import act
 from mta.records.models import Filter, Selection
 from mta.records.redact import ERASED, label_pattern, redact
 
-__all__ = ["ERASED", "Erased", "erase"]
-
 SQL = load_queries("mta.records", "erase.sql")
 CHUNK = 500
 HAND_OVER_WAIT = 5.0

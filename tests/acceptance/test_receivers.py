@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from ecluse.config import Endpoint
+from ecluse.values import Endpoint
 from eclusectl import certs
 from eclusectl.ports import free_port
 from eclusectl.up import is_listening

@@ -10,9 +10,10 @@ from aiohttp import web
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from ecluse.config import Config, Endpoint, Mta, Tls, admin_token
+from ecluse.config import Config, Mta, Tls, admin_token
 from ecluse.terms import EcluseError
 from ecluse.tls import server_context
+from ecluse.values import Endpoint
 from eclusectl import output
 from eclusectl.certs import issue
 from eclusectl.cli import main

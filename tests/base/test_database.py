@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
-from ecluse.config import Config, Secret
+from ecluse.config import Config
 from ecluse.db.connect import UNAVAILABLE, Link, connect, create_pool, load_queries
 from ecluse.db.migrate import migrate
 from ecluse.terms import EcluseError
+from ecluse.values import Secret
 from eclusectl.postgres import Cluster
 
 

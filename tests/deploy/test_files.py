@@ -4,8 +4,9 @@ import configparser
 
 import pytest
 
-from ecluse.config import load, parse_duration
+from ecluse.config import load
 from ecluse.terms import STOP_WITHIN
+from ecluse.values import parse_duration
 from eclusectl.postgres import SETTINGS
 from tests.deploy.files import DEPLOY, ROOT, SERVICES
 

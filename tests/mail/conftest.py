@@ -8,8 +8,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from ecluse.config import Config, Dkim, Mta, Secret
+from ecluse.config import Config, Dkim, Mta
 from ecluse.mail.signing_keys import record, record_name
+from ecluse.values import Secret
 from mta.intake import models, validate
 from mtachild.compose import Composer
 

@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from ecluse.config import Endpoint, Mta, Statd
+from ecluse.config import Mta, Statd
 from ecluse.statlink import StatLink
+from ecluse.values import Endpoint
 from statd.engine import core
 from tests.statd.running import leads, running
 from tests.support.waiting import eventually

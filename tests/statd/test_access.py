@@ -4,11 +4,12 @@ import socket
 import pytest
 from msgspec.structs import replace
 
-from ecluse.config import Route, Secret, SourceIp, Tls
+from ecluse.config import Route, SourceIp, Tls
 from ecluse.statlink import NoLeader, Refused, StatLink
 from ecluse.terms import EcluseError
 from ecluse.v1 import stat_pb2 as stat
 from ecluse.v1.stat_pb2_grpc import StatStub
+from ecluse.values import Secret
 from eclusectl.certs import issue
 from statd.main import serve
 from tests.statd.running import Child, leads, running

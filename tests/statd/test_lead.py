@@ -5,10 +5,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from ecluse.config import Secret
 from ecluse.db.connect import Link
 from ecluse.db.migrate import migrate
 from ecluse.statlink import NoLeader, StatLink
+from ecluse.values import Secret
 from statd import leader
 from statd.engine.ledger import Write
 from statd.leader import Election
