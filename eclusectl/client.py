@@ -56,9 +56,6 @@ class Client:
     def post(self, path: str, body: object = None, /, **query: object) -> Any:
         return self.request("POST", path, body, query=query)
 
-    def put(self, path: str, body: object = None, /, **query: object) -> Any:
-        return self.request("PUT", path, body, query=query)
-
     def delete(self, path: str, /, **query: object) -> Any:
         return self.request("DELETE", path, query=query)
 

@@ -110,9 +110,9 @@ class Board:
         }
         before = await gather(questions, present, now, led=True)
         rates = await self._measure(before, now)
-        await foresee(before, rates, now)
+        await foresee(before, rates)
         after = await gather(questions, reaches, now, led=True)
-        await foresee(after, previews.rates_after(before, after, rates), now)
+        await foresee(after, previews.rates_after(before, after, rates))
         return previews.impact(before, after, clock, now)
 
     async def preview_mail(
@@ -177,7 +177,7 @@ class Board:
         except NoLeader as error:
             reaches, problem = self._atlas.recall(questions), str(error)
         places = await gather(questions, reaches, now, led=problem is None)
-        await foresee(places, await self._measure(places, now), now)
+        await foresee(places, await self._measure(places, now))
         return places, problem
 
     async def _measure(self, places: Places, now: float) -> dict[Place, float | None]:

@@ -80,7 +80,7 @@ async def gather(
     return places
 
 
-async def foresee(places: Places, rates: Mapping[Place, float | None], now: float) -> None:
+async def foresee(places: Places, rates: Mapping[Place, float | None]) -> None:
     """Give each group its finish. `rates` are those measured."""
     demands = []
     async for place, groups in politely(places.items()):

@@ -73,7 +73,7 @@ class World:
             key = LaneKey(DEFAULT, mail.name, mail.tenant, mail.mail_class)
             piles[mail] = [Pile(key, due=mail.count, first_due=self.now, expires_at=self.now + 5 * 86_400)]
         places = await gather(piles, reaches, self.now, led=True)
-        await foresee(places, dict.fromkeys(places, rate), self.now)
+        await foresee(places, dict.fromkeys(places, rate))
         return {place.name: Row(groups, self.now) for place, groups in places.items()}
 
     def wait(self, seconds):
