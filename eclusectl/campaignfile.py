@@ -7,9 +7,8 @@ import msgspec
 
 from ecluse import yamlfile
 from ecluse.terms import EcluseError
+from eclusectl.client import LARGEST_FILE
 from mta.intake import models
-
-LARGEST_FILE = 90_000_000
 
 
 class Attachment(models.Attachment, kw_only=True):

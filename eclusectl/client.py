@@ -19,6 +19,7 @@ from ecluse.tls import client_context
 from ecluse.values import Secret, is_loopback
 
 CONNECT_TIMEOUT = 5.0
+LARGEST_FILE = 90_000_000  # In base64, about the most that a request may hold.
 _EXIT_CODES = {503: 3, 401: 4, 403: 4}
 
 

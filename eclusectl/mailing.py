@@ -15,6 +15,7 @@ from typing import Any
 import click
 import msgspec
 
+from ecluse.mail.address import domain_of
 from ecluse.terms import EcluseError
 from eclusectl.client import Client
 from eclusectl.lists import BadRow, Duplicate, Recipient, RecipientList
@@ -102,7 +103,7 @@ def _survey(
         rows.already_queued += len(answer["already_queued"])
         rows.suppressed += len(answer["suppressed"])
         rows.good += len(chunk) - len(left_out)
-        domains.update([row.address.rpartition("@")[2] for row in chunk if row.address not in left_out])
+        domains.update([domain_of(row.address) for row in chunk if row.address not in left_out])
     return rows, domains
 
 

@@ -9,11 +9,9 @@ import click
 
 from ecluse.terms import Class
 from eclusectl.cli import json_option, pass_client, yes_option
-from eclusectl.client import ApiError, Client
+from eclusectl.client import LARGEST_FILE, ApiError, Client
 from eclusectl.output import harmless, print_json, print_table
 from mta.intake.raw import Invalid, read_envelope
-
-LARGEST_FILE = 90_000_000  # In base64, about the most that a request may hold.
 
 
 @click.command()
