@@ -90,6 +90,7 @@ def cluster_dsn(folder: Path, database: str = "postgres") -> str:
 
 @functools.cache
 def _short_name(folder: str, inode: int) -> str:
+    """The inode only keys the cache: a folder that was made again needs a new descriptor."""
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
 
 

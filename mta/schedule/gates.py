@@ -23,7 +23,7 @@ LANES_AT_ONCE = 32  # Even in the smallest window.
 WORTH_A_CLAIM = 0.25  # Of a window, or of a lane's share: claims are few and large.
 SATURATED_AFTER = 5.0  # Seconds at a limit, after which mail overflows to the route's other IPs.
 LIMITED_FOR = 2.5  # Children say every second where they wait on a limit.
-SLOWED_FOR = 900.0
+SLOWED_FOR = 900.0  # Seconds after being throttled for which a budget counts as slowed.
 _NOTHING = Counter[Lane]()
 
 

@@ -17,7 +17,7 @@ from ecluse.terms import Class, Flow, Path, Verdict
 if TYPE_CHECKING:
     from mta.routing.resolver import Exchangers
 
-OVERDUE_AFTER = 900.0
+OVERDUE_AFTER = 900.0  # Seconds past its turn, after which the status raises the alarm.
 AGED_AFTER = 900.0  # Mail due for this long gets every tenth grant, whatever its rank.
 
 Rank = tuple[Class, bool]  # Class first, then never-tried before retries.
