@@ -19,7 +19,7 @@ mta:
   http: 127.0.0.1:8025            # API, dashboard and /metrics
   submission: 127.0.0.1:2587      # SMTP, with an API key as the password; null turns it off
   trusted_networks: []            # may submit by SMTP without a password
-  # admin_token: ${ECLUSE_TOKEN}  # left out, it is generated in data_dir
+  # admin_token: ${ECLUSE_TOKEN}  # left out, it is generated as data_dir/admin-token
   children: 2                     # sending processes
   report_every: 2m                # how often a child sends its statistics to statd
   retries: [5m, 15m, 1h, 4h]      # the last one repeats
@@ -43,6 +43,7 @@ smtp:
 
 # Mail that names no route takes `default`. With no routes, it leaves from the system's address and name.
 # Hosts behind one NAT must give the same public_id: limits are counted by it.
+# Where port 25 is blocked, give `default` a relay, as `ses` has below.
 # routes:
 #   default:
 #     ips:
@@ -51,6 +52,7 @@ smtp:
 #   ses:
 #     relay: {host: smtp.example.net, port: 587, tls: starttls, username: me, password_file: ses.txt}
 
+# `ecluse dkim example.com` makes a key, and prints these lines.
 # dkim:
 #   - {domain: example.com, selector: s1, key_file: s1.pem}
 
