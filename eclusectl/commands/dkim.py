@@ -46,7 +46,7 @@ def command(domain: str, selector: str, use_ed25519: bool, key_file: Path | None
         f"The private key is in {path}.\n\n"
         "1. Publish this DNS record:\n\n"
         f"{name}. IN TXT {strings}\n\n"
-        "2. Then add this to serverConf.yaml on every mta, and restart them:\n\n"
+        "2. Then add this to serverConf.yaml on every mta, and reload them (SIGHUP):\n\n"
         f'dkim:\n  - {{domain: {domain}, selector: "{selector}", key_file: {quoted_path}}}'
     )
 
