@@ -166,6 +166,11 @@ class Budget:
             return min(room, 1) if now >= self.condition.stopped_until else 0
         return room
 
+    def is_overrun(self, now: float, mail_class: Class) -> bool:
+        """Whether transactional mail has gone past an hourly or daily cap of this class."""
+        caps = self._caps[mail_class]
+        return any(span is not Span.MINUTE and tally.used(span, now) > most for span, most, tally in caps)
+
     def wait(self, now: float, mail_class: Class) -> tuple[float, Verdict]:
         """Seconds until the next token, and the reason that lasts longest."""
         condition = self.condition

@@ -39,7 +39,12 @@ class Granter:
         mail_class, tokens = ask.flow.mail_class, ask.tokens
         stopped_by: tuple[float, Verdict, Gate] | None = None
         if ask.earmarks:
-            self._release(ask, now, [gate for gate, seen in ask.earmarks.items() if gate.revision != seen])
+            void = [
+                gate
+                for gate, seen in ask.earmarks.items()
+                if gate.revision != seen or gate.budget.is_overrun(now, mail_class)
+            ]
+            self._release(ask, now, void)
         for gate in ask.flow.gates:
             room = gate.budget.room(now, mail_class)
             if gate in ask.earmarks:

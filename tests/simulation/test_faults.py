@@ -20,7 +20,8 @@ def last_hour(world):
 
 
 def test_a_quick_set_of_seeds_breaks_no_promise():
-    assert {seed: broken for seed in (*range(50), 1870, 2635, 3145, 6655) if (broken := play(seed))} == {}
+    once_broken = 1870, 2635, 3145, 6655, 9522
+    assert {seed: broken for seed in (*range(50), *once_broken) if (broken := play(seed))} == {}
 
 
 class EndlessLease(Lease):
