@@ -5,6 +5,8 @@ READY := .venv/.ready
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto
 STUBS ?= .
+# It is timed, so it has the machine to itself.
+BUSY := tests/acceptance/test_big_list.py
 
 .PHONY: install demo test acceptance chaos bench lint stubs
 
@@ -18,7 +20,8 @@ test: $(READY)
 
 acceptance: $(READY)
 	$(INSTALL) '.[acceptance]'
-	$(BIN)/pytest -n 6 --dist worksteal -m acceptance tests/acceptance
+	$(BIN)/pytest -n 6 --dist worksteal -m acceptance tests/acceptance --ignore $(BUSY)
+	$(BIN)/pytest -m acceptance $(BUSY)
 
 chaos: $(READY)
 	$(BIN)/pytest -m acceptance tests/acceptance/test_chaos.py

@@ -122,10 +122,11 @@ def latency(scale):
         ]
 
     with installation.running(open_road()):
-        cold = delays(0, 5, every=7)  # Each finds its connection closed.
+        first, *cold = delays(0, 5, every=7)  # Each finds its connection closed.
         busy = delays(int(150_000 * scale), int(500 * scale), every=0.02)
     return {
-        "idle, slowest of 5, ms": max(cold),
+        "the first after a start, ms": first,
+        "idle, slowest of 4, ms": max(cold),
         "in a campaign, median, ms": statistics.median(busy),
         "in a campaign, 99th percentile, ms": statistics.quantiles(busy, n=100)[-1],
         "codes sent in the campaign": len(busy),

@@ -48,8 +48,8 @@ def _opening(number):
 
 
 async def _session(link, number, meter):
-    call = StatStub(await link.leader()).Session(metadata=link.metadata)
     await asyncio.sleep(number / 100)
+    call = StatStub(await link.leader()).Session(metadata=link.metadata)
     await call.write(_opening(number))
     flows, asks, unanswered = itertools.cycle(range(10, 10 + DOMAINS_EACH)), itertools.count(1000), 1
     while True:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ecluse.config import Config
-from ecluse.db.queue import SQL, columns, hot_link
+from ecluse.db.queue import SQL, columns, hot_link, rehearse
 from ecluse.terms import Class
 from mta.schedule.lanes import LaneKey
 
@@ -23,6 +23,9 @@ class Directory:
         self._link = hot_link(config)
         self._spare: list[int] = []
         self._lanes: dict[LaneKey, int] = {}
+
+    async def rehearse(self) -> None:
+        await rehearse(self._link, "reserve_ids", "find_lanes")
 
     async def new_ids(self, count: int) -> list[int]:
         while len(self._spare) < count:

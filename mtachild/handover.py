@@ -14,7 +14,7 @@ from ecluse.batch import Batcher
 from ecluse.config import Config
 from ecluse.daemon import Outage
 from ecluse.db.connect import DATABASE_ERRORS
-from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link
+from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link, rehearse
 from mtachild.jobs import Job
 from mtachild.outbox import Outbox
 
@@ -27,8 +27,11 @@ class Handover:
         self._outbox = outbox
         self._outage = Outage("hand-over")
         self._batcher = Batcher[_Entry](self._commit)
-        self.run = self._batcher.run
         self.drained = self._batcher.drained
+
+    async def run(self) -> None:
+        await rehearse(self._link, "hand_over")
+        await self._batcher.run()
 
     def mark(self, job: Job) -> asyncio.Future[bool]:
         """True once the mark is committed. False if the claim is no longer ours, or the database is away."""

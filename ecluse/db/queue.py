@@ -1,6 +1,8 @@
 """The statements of queue.sql, and the connections that they are meant for."""
 
 import asyncio
+import contextlib
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
@@ -26,6 +28,13 @@ _BY_KEY = {
 
 def hot_link(config: Config) -> Link:
     return Link(config, command_timeout=10.0, **_BY_KEY)
+
+
+async def rehearse(link: Link, *names: str) -> None:
+    """Connect and plan now, or the first message would wait for it. With nulls, these do nothing."""
+    with contextlib.suppress(*DATABASE_ERRORS):
+        for name in names:
+            await link.fetch(SQL[name], *[None] * len(set(re.findall(r"\$\d+", SQL[name]))))
 
 
 def columns(rows: Iterable[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:

@@ -15,7 +15,7 @@ from typing import Any
 from ecluse.batch import Batcher
 from ecluse.config import Config
 from ecluse.db.connect import Connection, Link, Pool
-from ecluse.db.queue import SQL, columns, hot_link
+from ecluse.db.queue import SQL, columns, hot_link, rehearse
 from ecluse.terms import Class, EcluseError
 from mta.directory import Directory
 from mta.errors import Unavailable
@@ -78,6 +78,9 @@ class Intake:
 
     async def run(self) -> None:
         try:
+            await asyncio.gather(
+                self._directory.rehearse(), *(rehearse(link, "accept") for link in self._links)
+            )
             await asyncio.gather(self._urgent.run(), self._others.run())
         finally:
             for link in self._links:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from ecluse.config import Config
 from ecluse.daemon import Outage
 from ecluse.db.connect import DATABASE_ERRORS
-from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link
+from ecluse.db.queue import RETRY_AFTER, SQL, columns, hot_link, rehearse
 from ecluse.messages import flow_message
 from ecluse.terms import Cause, Path, Reply, State, Step
 from ecluse.v1.child_pb2 import Assignment, Order
@@ -59,6 +59,7 @@ class Dispatcher:
 
     async def run(self, after_planning: Callable[[], None]) -> None:
         outage = Outage("claim")
+        await rehearse(self._link, "claim", "next_due")
         while True:
             self._nudged.clear()
             try:

@@ -152,13 +152,16 @@ async def test_mail_waits_for_its_time_and_expires_even_if_never_tried(system):
     system.names.add("mx.wedged.test", "A", "127.0.0.3")
     wedged = await system.receiver("127.0.0.3", script=lambda step, *_: STALL if step == "mail" else None)
     receiver = await system.receiver()
-    mta = await system.start({"mx": "*", "max_connections": 1}, mta={"max_age": "3s"})
+    patient = await system.start({"mx": "*", "max_connections": 1})
+    await patient.reaches((await patient.send("first@d.test"))[0], "delivered")  # statd grants by now.
+    await patient.stop()
+    mta = await system.start_mta(mta={"max_age": "4s"})
     stuck = await mta.send(*(f"{number}@wedged.test" for number in range(20)))
     not_before = time.monotonic() + 2
     (later,) = await mta.send("later@d.test", send_at=in_seconds(2))
 
     await mta.reaches(later, "delivered")
-    assert receiver.arrivals[0].mail_at >= not_before - 0.01
+    assert receiver.arrivals[-1].mail_at >= not_before - 0.01
 
     async def expired():
         return (

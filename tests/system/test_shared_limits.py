@@ -79,7 +79,7 @@ async def test_an_edit_bites_during_a_campaign(system):
 
 
 async def test_a_login_code_from_another_host_passes_a_campaign(system):
-    receiver = await system.receiver(delay=0.1, public_ids=NAT)
+    receiver = await system.receiver(delay=0.25, public_ids=NAT)
     await system.start_statd()
     await system.set_rules({"mx": "*", "max_connections": 1})
     a, b = await asyncio.gather(
