@@ -47,9 +47,10 @@ def _opening(number):
     return message
 
 
-async def _session(link, number, meter):
-    await asyncio.sleep(number / 100)
+async def _session(link, number, meter, all_open):
     call = StatStub(await link.leader()).Session(metadata=link.metadata)
+    await all_open.wait()  # A saturated statd is slow to take new calls.
+    await asyncio.sleep(number / 100)
     await call.write(_opening(number))
     flows, asks, unanswered = itertools.cycle(range(10, 10 + DOMAINS_EACH)), itertools.count(1000), 1
     while True:
@@ -69,7 +70,11 @@ async def _session(link, number, meter):
 async def _measure(ecluse, seconds):
     meter, figures = Meter(), {}
     async with StatLink(ecluse.config) as link, asyncio.TaskGroup() as group:
-        sessions = [group.create_task(_session(link, number, meter)) for number in range(SESSIONS)]
+        await link.leader()
+        all_open = asyncio.Event()
+        sessions = [group.create_task(_session(link, number, meter, all_open)) for number in range(SESSIONS)]
+        await asyncio.sleep(1)
+        all_open.set()
         while meter.tokens < 2 * SESSIONS * DOMAINS_EACH * meter.batch:  # Until every budget exists.
             await asyncio.sleep(0.5)
         for meter.batch in (10, 50):
@@ -86,4 +91,4 @@ async def _measure(ecluse, seconds):
 def statd(scale):
     """statd alone: 500 sessions, 100,000 budgets with hourly and daily caps"""
     with installation.running(*RULES) as ecluse:
-        return uvloop.run(_measure(ecluse, 20 * scale))
+        return uvloop.run(_measure(ecluse, 10 * scale))
