@@ -1,9 +1,9 @@
 import click
-from statd.main import serve
 
 from ecluse import daemon
 from ecluse.config import Config
 from eclusectl.cli import pass_config
+from statd.main import serve
 
 
 @click.command()
