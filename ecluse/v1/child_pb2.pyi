@@ -205,7 +205,7 @@ class Abandoned(_message.Message):
     reused: _builtins.bool
     """The connection had carried mail before, so its end says nothing against the path."""
     crowded: _builtins.bool
-    """It was turned away at the greeting while others to the same server were open."""
+    """It was turned away, at the connect or the greeting, while others to the same server were open."""
     def __init__(
         self,
         *,
