@@ -12,9 +12,10 @@ import ssl
 from collections.abc import Callable, Coroutine
 from typing import cast
 
+from ecluse.deadline import Deadline
 from mta.intake.grammar import Refusal
 
-MAX_LINE = 2048  # Bytes of a command.
+MAX_COMMAND = 2048  # Bytes.
 READ_AHEAD = 256 * 1024
 PACKET = 1400  # Bytes of replies.
 CLOSE_TIMEOUT = 0.5  # For a client that does not read its last replies.
@@ -39,21 +40,22 @@ class Channel(asyncio.Protocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._paused: asyncio.Transport | None = None
-        self._shortest_timeout = timeout
-        self.renew(timeout)
+        self._first_timeout = timeout
+        self._deadline = Deadline(lambda: self.hang_up("421 4.4.2 timed out"))
+        self.renew = self._deadline.renew
 
     # Reading.
 
     async def read_line(self) -> str:
         too_long = False
         while (end := self._unread.find(b"\n")) < 0:
-            if len(self._unread) > MAX_LINE:
+            if len(self._unread) > MAX_COMMAND:
                 too_long = True
                 self._unread.clear()
             await self._more()
         line = self._take(end + 1)
-        if too_long or end > MAX_LINE:
-            raise Refusal(f"500 5.5.2 a line may have {MAX_LINE:,} bytes at most")
+        if too_long or end > MAX_COMMAND:
+            raise Refusal(f"500 5.5.2 a line may have {MAX_COMMAND:,} bytes at most")
         return line.decode(errors="surrogateescape").strip()
 
     async def read_data(self, keep: Callable[[bytearray], None]) -> None:
@@ -107,24 +109,13 @@ class Channel(asyncio.Protocol):
 
     # The end.
 
-    def renew(self, timeout: float) -> None:
-        """Moving a deadline is cheaper than making a timer."""
-        self._deadline = self._loop.time() + timeout
-
     def hang_up(self, last_words: str) -> None:
         if not self._task.cancelling():
             self._hold(last_words)
             self._task.cancel()
 
-    def _watch(self) -> None:
-        left = self._deadline - self._loop.time()
-        if left > 0:
-            self._timer = self._loop.call_later(min(left, self._shortest_timeout), self._watch)
-        else:
-            self.hang_up("421 4.4.2 timed out")
-
     def _close(self, _: object) -> None:
-        self._timer.cancel()
+        self._deadline.cancel()
         self._flush()
         self._transport.close()
         self._loop.call_later(CLOSE_TIMEOUT, self._socket.abort)
@@ -134,7 +125,7 @@ class Channel(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = self._transport = cast(asyncio.Transport, transport)
         self.client = (transport.get_extra_info("peername") or ("0.0.0.0",))[0]
-        self._timer = self._loop.call_later(self._shortest_timeout, self._watch)
+        self.renew(self._first_timeout)
         self._task = self._loop.create_task(self._speak(self))
         self._task.add_done_callback(self._close)
 

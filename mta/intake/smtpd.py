@@ -10,19 +10,16 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
-from ecluse.terms import EcluseError
 from ecluse.tls import server_context
 from ecluse.values import Endpoint
-from mta import errors
 from mta.intake import grammar
+from mta.intake.arrival import Arrival, Memory, too_large
 from mta.intake.channel import Channel
 from mta.intake.models import MAX_RECIPIENTS
-from mta.intake.validate import TooLarge
 from mta.services import Services
 
 MOST_CONNECTIONS = 1000
 MOST_STRANGERS = 250  # From one address, so that it cannot take every connection without a password.
-MOST_HELD = 512 * 2**20  # Bytes of messages that are being received; more if two would not fit.
 MOST_UNKNOWN = 5  # Commands. Such a client speaks another protocol.
 STRANGER_TIMEOUT = 60.0  # Until DATA, however many commands.
 IDLE_TIMEOUT = 300.0  # RFC 5321 4.5.3.2.7
@@ -42,7 +39,7 @@ class Listener:
     tls: ssl.SSLContext | None
     kind: type["Conversation"]
     conversations: set["Conversation"] = field(default_factory=set)
-    held: int = 0
+    memory: Memory = field(default_factory=Memory)
     stopping: bool = False
 
     async def serve(self, channel: Channel) -> None:
@@ -104,8 +101,7 @@ class Conversation:
         """Forget all that the client has said, as after STARTTLS (RFC 3207 4.2)."""
         self.is_known = False  # It has logged in, or is trusted: so each command gives it more time.
         self.greeting, self.is_extended = "", False
-        self.sender: str | None = None
-        self._recipients: list[str] = []
+        self._reset()
 
     def extensions(self) -> list[str]:
         offered = [f"SIZE {self.max_size}", "PIPELINING", "8BITMIME", "SMTPUTF8", "ENHANCEDSTATUSCODES"]
@@ -178,7 +174,7 @@ class Conversation:
         sender, size = grammar.read_mail(argument)
         await self.check_sender(sender)
         if size > self.max_size:
-            raise _too_large(self.max_size)
+            raise too_large(self.max_size)
         self.sender = sender
         return "250 2.1.0 OK"
 
@@ -197,7 +193,7 @@ class Conversation:
             return "503 5.5.1 no recipient has been accepted"
         await self.channel.reply("354 End with <CRLF>.<CRLF>")
         self.channel.renew(DATA_TIMEOUT)
-        arrival = _Arrival(self._listener, self.max_size)
+        arrival = Arrival(self._listener.memory, self.max_size)
         try:
             await self.channel.read_data(arrival.keep)
             self._storing = True
@@ -207,7 +203,8 @@ class Conversation:
             arrival.release()
             self._storing = False
             self._reset()
-            self.channel.renew(STRANGER_TIMEOUT)
+            if not self.is_known:  # Only a whole message earns a stranger more time.
+                self.channel.renew(STRANGER_TIMEOUT)
 
     async def _rset(self, _: str) -> str:
         self._reset()
@@ -235,46 +232,8 @@ class Conversation:
         self._reset()
 
     def _reset(self) -> None:
-        self.sender, self._recipients = None, []
-
-
-class _Arrival:
-    """A message as it comes in. One that is refused is read to its end, or its lines would be commands."""
-
-    def __init__(self, listener: Listener, limit: int) -> None:
-        self._listener = listener
-        self._limit = limit
-        self._blocks: list[bytearray] = []
-        self._size = self._held = 0
-        self._fault: EcluseError | None = None
-
-    def keep(self, block: bytearray) -> None:
-        self._size += len(block)
-        # Doubled dots do not count (RFC 1870 5). The exact size is judged once they are undone.
-        if self._size > 2 * self._limit:
-            self._fault = _too_large(self._limit)
-        elif self._listener.held > max(MOST_HELD, 4 * self._limit):
-            self._fault = errors.Unavailable("too much mail is arriving at once; try again")
-        if self._fault:
-            self.release()
-        else:
-            self._blocks.append(block)
-            self._held += len(block)
-            self._listener.held += len(block)
-
-    def message(self) -> bytes:
-        if self._fault:
-            raise self._fault
-        data, self._blocks = b"".join(self._blocks), []
-        return grammar.unstuffed(data)
-
-    def release(self) -> None:
-        self._listener.held -= self._held
-        self._blocks, self._held = [], 0
-
-
-def _too_large(limit: int) -> EcluseError:
-    return TooLarge(f"a message may have {limit:,} bytes at most (see mta.max_message_size)")
+        self.sender: str | None = None
+        self._recipients: list[str] = []
 
 
 @contextlib.asynccontextmanager

@@ -11,13 +11,13 @@ Standards: RFC 5321 3.8, 4.5.3.2; RFC 2920 (PIPELINING), 1870 (SIZE), 6152 (8BIT
 """
 
 import asyncio
-import math
 import re
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from ecluse.deadline import Deadline
 from ecluse.terms import Reply, Step
 from mtachild.smtp.codec import RawReply, ReplyParser, clean, stuff
 
@@ -68,9 +68,7 @@ class Connection(asyncio.Protocol):
         self._closed = asyncio.Event()
 
         self._waiter: asyncio.Future[None] | None = None
-        self._deadline = math.inf
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._deadline = Deadline(self._time_out)
         transport.set_protocol(self)
 
     @property
@@ -205,10 +203,8 @@ class Connection(asyncio.Protocol):
         return self._replies.popleft() if self._replies else (0, b"")
 
     async def _wait(self, timeout: float) -> None:
-        """Sleep until `_wake`. The one timer is left running, and only moved if it would be late."""
-        self._deadline = self._loop.time() + timeout
-        if self._deadline < self._timer_at:
-            self._set_timer(self._deadline)
+        """Sleep until `_wake`."""
+        self._deadline.renew(timeout)
         self._waiter = self._loop.create_future()
         try:
             await self._waiter
@@ -222,18 +218,8 @@ class Connection(asyncio.Protocol):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _set_timer(self, when: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer_at = when
-        self._timer = self._loop.call_at(when, self._on_timer) if when < math.inf else None
-
-    def _on_timer(self) -> None:
-        if not self._waiter or self._waiter.done():
-            self._set_timer(math.inf)
-        elif self._deadline > self._timer_at:
-            self._set_timer(self._deadline)
-        else:
+    def _time_out(self) -> None:
+        if self._waiter and not self._waiter.done():
             self._fail(f"timed out waiting for the server to {'reply' if self._owed else 'read'}")
 
     def _fail(self, fault: str) -> None:
@@ -272,7 +258,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fault = self._fault or (f"the connection was lost: {exc}" if exc else _CLOSED)
-        self._set_timer(math.inf)
+        self._deadline.cancel()
         self._closed.set()
         self._wake()
 

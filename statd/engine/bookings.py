@@ -1,10 +1,10 @@
-"""Keep mail that needs a slow pace and another from starving.
+"""Keep mail under a slow pace from starving.
 
-Others can take the two budgets' tokens by turns, so that both are never near at once, and a hold ends an
-ask's earmarks. So aged mail that is held again and again books the moment at which its hold ends: each of
-its paces sets aside its last token before then. A pace does that for one token in ten at most, and for
-the mail that has been held the longest. Mail under one slow pace books too, or it would lose its turns to
-those that do.
+If it needs two budgets, others can take their tokens by turns, so that both are never near at once, and a
+hold ends an ask's earmarks. So aged mail that is held again and again books the moment at which its hold
+ends: each of its paces sets aside its last token before then. A pace does that for one token in ten at
+most, and for the mail that has been held the longest. Mail under one pace books too, or it would lose its
+turns to those that do.
 """
 
 from collections.abc import Callable

@@ -5,7 +5,7 @@ import contextlib
 import random
 import socket
 
-from mta.intake.channel import MAX_LINE, READ_AHEAD, Channel
+from mta.intake.channel import MAX_COMMAND, READ_AHEAD, Channel
 from mta.intake.grammar import Refusal, unstuffed
 from tests.support.waiting import eventually
 
@@ -56,7 +56,7 @@ async def test_no_part_of_a_long_line_is_taken_for_a_command():
                 await channel.reply(str(refusal)[:3])
 
     async with connected(speak) as (reader, writer):
-        writer.write(b"x" * MAX_LINE + b"RSET\r\nNOOP\n" + b"x" * 4 * READ_AHEAD + b"RSET\r\nQUIT\r\n")
+        writer.write(b"x" * MAX_COMMAND + b"RSET\r\nNOOP\n" + b"x" * 4 * READ_AHEAD + b"RSET\r\nQUIT\r\n")
         assert (await reader.read()).split() == [b"500", b"NOOP", b"500", b"QUIT"]
 
 
