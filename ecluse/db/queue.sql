@@ -1,5 +1,8 @@
 -- The moves of a delivery on its way out. Each is one statement over a batch, and each write after the
 -- claim names the claim, so that a process that was taken for dead can change nothing.
+--
+-- A batch is joined to a table with `= ANY (ARRAY[key])`, which leaves the planner only a lookup for each key.
+-- With `=`, a plan that was made while the table was nearly empty would read all of it, however it grew.
 
 -- name: reserve_ids
 SELECT nextval('id_blocks') FROM generate_series(1, $1);
@@ -17,7 +20,9 @@ WITH wanted AS (
     RETURNING id, route, domain, tenant, class, retry, public_id
 ), known AS (
     SELECT lane.*, kept_until > now() + interval '1 day' AS lasts
-    FROM wanted JOIN lane USING (route, domain, tenant, class, retry, public_id)
+    FROM wanted JOIN lane ON lane.domain = ANY (ARRAY[wanted.domain])
+        AND (lane.route, lane.tenant, lane.class, lane.retry, lane.public_id)
+            = (wanted.route, wanted.tenant, wanted.class, wanted.retry, wanted.public_id)
 ), renewed AS (
     UPDATE lane SET kept_until = DEFAULT WHERE id = ANY (ARRAY(
         SELECT id FROM lane WHERE id = ANY (ARRAY(SELECT id FROM known WHERE NOT lasts)) FOR UPDATE SKIP LOCKED
@@ -76,13 +81,12 @@ FROM content WHERE id = ANY ($1::bigint[]);
 
 -- name: hand_over
 -- Marks what is about to get its final dot, and stores what the last dots delivered, in one commit.
--- Only the claims that it returns may be sent. ANY says nothing new, but after a vacuum has found the table
--- empty, the planner would read all of it without.
+-- Only the claims that it returns may be sent.
 WITH success AS (
     DELETE FROM sending
     USING unnest($3::bigint[], $4::bigint[], $5::text[], $6::text[], $7::text[], $8::text[])
         AS result (id, claim, answer, public_id, mx, address)
-    WHERE sending.id = ANY ($3) AND sending.id = result.id AND sending.claim = result.claim
+    WHERE sending.id = ANY (ARRAY[result.id]) AND sending.claim = result.claim
     RETURNING sending.*, answer, public_id, mx, address
 ), stored AS (
     INSERT INTO ended (id, lane, content, due_at, expires_at, attempts, state, recipient, reply,
@@ -93,7 +97,7 @@ WITH success AS (
 )
 UPDATE sending SET handed = true
 FROM unnest($1::bigint[], $2::bigint[]) AS mark (id, claim)
-WHERE sending.id = ANY ($1) AND sending.id = mark.id AND sending.claim = mark.claim AND interrupted_at IS NULL
+WHERE sending.id = ANY (ARRAY[mark.id]) AND sending.claim = mark.claim AND interrupted_at IS NULL
 RETURNING sending.claim;
 
 -- name: settle
@@ -106,10 +110,10 @@ WITH result AS (
     UPDATE sending
     SET interrupted_at = now(), attempts = result.attempts, cause = result.cause, reply = result.reply
     FROM result
-    WHERE sending.id = result.id AND sending.claim = result.claim AND result.state = 'interrupted'
+    WHERE sending.id = ANY (ARRAY[result.id]) AND sending.claim = result.claim AND result.state = 'interrupted'
 ), settled AS (
     DELETE FROM sending USING result
-    WHERE sending.id = result.id AND sending.claim = result.claim AND result.state <> 'interrupted'
+    WHERE sending.id = ANY (ARRAY[result.id]) AND sending.claim = result.claim AND result.state <> 'interrupted'
     RETURNING result.state, result.id, result.lane, content, to_timestamp(result.due_at) AS due_at,
               expires_at, result.attempts, result.setbacks, recipient, variables,
               CASE WHEN result.reply IS NULL THEN sending.cause ELSE result.cause END AS cause,
@@ -124,8 +128,9 @@ SELECT id, lane, content, due_at, expires_at, attempts, state, recipient, variab
 FROM settled WHERE state <> 'queued';
 
 -- name: still_claimed
-SELECT claim FROM unnest($1::bigint[], $2::bigint[]) AS result (id, claim) JOIN sending USING (id, claim)
-ORDER BY id FOR UPDATE OF sending;
+SELECT sending.claim FROM unnest($1::bigint[], $2::bigint[]) AS result (id, claim)
+JOIN sending ON sending.id = ANY (ARRAY[result.id]) AND sending.claim = result.claim
+ORDER BY result.id FOR UPDATE OF sending;
 
 -- name: note_refusals
 INSERT INTO refusal (delivery, public_id, mx, address, step, outcome, cause, reply)
