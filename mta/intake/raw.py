@@ -6,6 +6,7 @@ message is stored, so that what is signed later is what goes on the wire.
 """
 
 import re
+import time
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from functools import lru_cache
 from secrets import token_hex
@@ -51,7 +52,8 @@ class Cleaned(NamedTuple):
 
 
 def new_message_id(domain: str) -> str:
-    return f"<{token_hex(16)}@{domain}>"
+    """The time comes first, so that their index grows at one end, and the rest can stay on disk."""
+    return f"<{time.time_ns() // 1000:014x}{token_hex(10)}@{domain}>"
 
 
 def clean(data: bytes, sender: str, now: float, received: str = "") -> Cleaned:

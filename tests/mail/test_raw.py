@@ -4,7 +4,7 @@ import re
 import pytest
 
 from ecluse.terms import Class
-from mta.intake.raw import Invalid, read_envelope
+from mta.intake.raw import Invalid, new_message_id, read_envelope
 from mtachild.compose import Unsendable
 
 HEAD = (
@@ -154,3 +154,12 @@ def test_an_empty_message_id_is_replaced(unsigned):
     prepared = unsigned.raw(b"From: News@Shop.test <news@shop.test>\nMessage-Id: \n\nHello\n")
     assert prepared.message_id.endswith("@shop.test>")
     assert unsigned.read(prepared).get_all("Message-ID") == [prepared.message_id]
+
+
+def test_our_message_ids_sort_by_time_and_differ_within_one_instant(monkeypatch):
+    made = []
+    for instant in sorted(random.Random(1).sample(range(2**52), 100)):
+        monkeypatch.setattr("time.time_ns", lambda microseconds=instant: microseconds * 1000)
+        made.append(new_message_id("shop.test"))
+        assert new_message_id("shop.test") != made[-1]
+    assert made == sorted(made)
