@@ -1,8 +1,10 @@
 import asyncio
 import math
 import os
+import random
 import signal
 import sys
+from importlib import resources
 
 import pytest
 
@@ -127,6 +129,28 @@ async def test_a_gap_is_filled_and_a_newer_database_is_refused(config, package):
     (folder / "003_c.sql").unlink()
     with pytest.raises(EcluseError, match=r"newer.*003_c"):
         await migrate(config, "one")
+
+
+async def test_small_bodies_share_pages_and_those_of_an_older_database_stay_whole(config, package):
+    text = b"".join(b"<tr><td style='padding:12px'>%d</td></tr>\r\n" % number for number in range(100))
+    bodies = [text] * 100 + [random.Random(size).randbytes(size) for size in (7000, 100_000)]
+    store = """INSERT INTO content (id, tenant, sender, message_id, body)
+               SELECT nextval('id_blocks'), '', '', repeat('m', 500), unnest($1::bytea[])"""
+    size = "SELECT pg_relation_size('content')"
+    scripts = resources.files("ecluse.db").joinpath("migrations").iterdir()
+    package("older", **{file.stem: file.read_text() for file in scripts if file.name < "009"})
+    await migrate(config, "older")
+    link = Link(config)
+    await link.execute("UPDATE migration SET component = 'ecluse.db'")
+    await link.execute(store, bodies)
+    before = await link.fetchval(size)
+
+    await migrate(config)
+    await link.execute(store, bodies)
+
+    assert [body for (body,) in await link.fetch("SELECT body FROM content ORDER BY id")] == bodies * 2
+    assert await link.fetchval(size) - before < before / 3
+    await link.close()
 
 
 def test_queries_are_found_by_name(package):
