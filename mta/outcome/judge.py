@@ -36,12 +36,12 @@ class Judge:
             planner.release(ticket.lane, seat, now, tried=abandoned.step >= Step.BUILD)
         for untried in news.untried:
             tickets = [child.assigned.pop(claim) for claim in untried.claims]
-            if untried.HasField("hold"):
+            if held := untried.HasField("hold"):
                 ticket, seat = tickets[0]
                 planner.traffic.hold(ticket.lane.key, seat, untried.hold, now)
             for ticket, seat in tickets:
                 self._settler.add(results.untried(ticket))
-                planner.release(ticket.lane, seat, now, tried=False)
+                planner.handed_back(ticket.lane, seat, now, held=held)
         for path in news.limited:
             planner.limited(path_from(path), now)
 

@@ -127,6 +127,11 @@ class Planner:
         elif lane.phase is Phase.SATED or (window in lane.earned and window.line in lane.lines):
             self._make_ready(lane)
 
+    def handed_back(self, lane: Lane, seat: Seat, now: float, *, held: bool) -> None:
+        if not held:  # A probe that met a dead idle connection must not be followed by one for each other.
+            lane.probed_at = None
+        self.release(lane, seat, now, tried=False)
+
     def limited(self, path: Path, now: float) -> None:
         """A child is waiting for a slot or a token on this path."""
         if budget := self.traffic.budget_of(path):
@@ -296,7 +301,7 @@ class Planner:
 
 
 def _is_probing(lane: Lane, now: float) -> bool:
-    """A lane that looks before its wait is over is likely still held, until a delivery is tried."""
+    """A lane that looks before its wait is over is likely still held, until a delivery meets no hold."""
     return bool(lane.probed_at or (lane.wait and lane.wait.until > now))
 
 

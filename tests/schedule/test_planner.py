@@ -90,7 +90,7 @@ class World:
             self.traffic.hold(
                 lane.key, seat, Hold(budget="b", kind=kind, reason=reason, seconds=seconds), self.now
             )
-            self.planner.release(lane, seat, self.now, tried=False)
+            self.planner.handed_back(lane, seat, self.now, held=True)
             self.queue[lane.id].insert(0, START)
             self.planner.wake(lane.id, lane.key, START, self.now)
 
@@ -305,6 +305,20 @@ def test_a_held_lane_looks_again_with_one_delivery_for_each_ip():
     world.send(1)
     world.claim()
     assert len(world.flying) > 40
+
+
+def test_a_probe_that_comes_back_without_a_hold_is_the_last():
+    world = World(connections=20)
+    world.add(5000)
+    world.claim()
+    world.hold("mx", Verdict.PAUSED, 3000)
+    world.claim()
+    world.planner.rules_changed(world.now)
+    world.claim()
+    [probe] = world.flying
+    world.planner.handed_back(*probe, world.now, held=False)
+    world.claim()
+    assert len(world.flying) > 2
 
 
 def test_thousands_of_lanes_behind_one_budget_are_tried_a_few_at_a_time():
