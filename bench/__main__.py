@@ -5,7 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from bench import alone, coordinator, lab, paired
+from bench import alone, coordinator, endurance, lab, paired
 
 BENCHMARKS = {
     function.__name__: function
@@ -22,7 +22,7 @@ BENCHMARKS = {
         alone.latency,
         coordinator.statd,
         alone.idle,
-        alone.soak,
+        endurance.soak,
     )
 }
 QUICK = [name for name in BENCHMARKS if name not in ("deep", "soak")]

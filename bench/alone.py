@@ -11,7 +11,6 @@ import uvloop
 from bench import installation, lab, load, receiver
 from bench.installation import HTTP_PORT, open_road
 from bench.paired import BATCH, KB
-from ecluse.db.connect import connect
 
 PAUSED = {"domain": lab.DOMAIN, "paused": True}
 CAPPED = {"domain": "d*.example", "per_day": 10}
@@ -147,33 +146,3 @@ def idle(scale):
         figures = {"idle, % of a core": percent_of_a_core()}
         queue_behind_caps(100_000)
         return figures | {"100,000 behind caps, % of a core": percent_of_a_core()}
-
-
-def soak(scale):
-    """20 minutes at full speed, with 20,000 to 40,000 queued"""
-
-    async def queue_megabytes():
-        connection = await connect(ecluse.config)
-        tables = "unnest(ARRAY['waiting', 'sending', 'tally', 'tally_delta']::regclass[]) AS name"
-        size = await connection.fetchval(f"SELECT sum(pg_total_relation_size(name))::float8 FROM {tables}")
-        await connection.close()
-        return size / 2**20
-
-    def counts():
-        return ecluse.client.get("/v1/status")["counts"]
-
-    requests = load.http_requests(load.recipients(10_000), 4 * KB, BATCH)
-    figures, quarter = {}, 300 * scale
-    with installation.running(open_road()) as ecluse, lab.sink():
-        for number in range(1, 5):
-            started, delivered = time.monotonic(), counts()["delivered"]
-            while time.monotonic() < started + quarter:
-                if counts()["queued"] < 30_000:
-                    load.post(requests, 2)
-                else:
-                    time.sleep(1)
-            rate = (counts()["delivered"] - delivered) / (time.monotonic() - started)
-            figures[f"quarter {number}, a second"] = rate
-            figures[f"quarter {number}, MB of memory"] = megabytes(ecluse)
-            figures[f"quarter {number}, MB of queue tables"] = uvloop.run(queue_megabytes())
-    return dict(sorted(figures.items(), key=lambda figure: figure[0].partition(",")[2]))

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import json
 import random
 import string
@@ -18,22 +19,23 @@ CLIENTS = 20
 
 
 def raw_message(size, recipient=f"u@{DOMAIN}"):
-    """Like those of smtp-source: a short header, then `size` bytes in lines of 80."""
+    """A short header, then `size` bytes of HTML."""
     head = f"From: <{SENDER}>\r\nTo: <{recipient}>\r\nSubject: A message for the bench\r\n\r\n"
-    return head + ("X" * 78 + "\r\n") * (size // 80)
+    return head + newsletter(size).replace("\n", "\r\n")
 
 
 def recipients(count, domain=DOMAIN):
     return [f"{number}u@{domain}" for number in range(count)]
 
 
+@functools.cache
 def newsletter(size):
     """HTML around words in no order, which compresses less than real prose would."""
     chance = random.Random(1)
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(2000)]
     cell = '<tr><td style="padding:12px;font:16px/1.5 Helvetica,sans-serif;color:#222">\n{}\n</td></tr>\n'
     cells = (cell.format(" ".join(chance.choices(words, k=12))) for _ in range(size // 150))
-    return "".join(cells)[:size].rpartition("\n")[0] + "\n"
+    return "".join(cells)[:size].rpartition("\n")[0] + "\n" if size else ""
 
 
 def attachment(size):
@@ -41,14 +43,12 @@ def attachment(size):
     return base64.encodebytes(random.Random(1).randbytes(size * 57 // 77)).decode()
 
 
-def smtp_source(port, count, size, body=None):
-    """Postfix's own client, on 20 reused connections. `body` makes one of that size, in place of its own."""
+def smtp_source(port, count, size, body=newsletter):
+    """Postfix's own client, on 20 reused connections. `body` makes one of that size."""
     options = f"-d -N -s {CLIENTS} -m {count} -f {SENDER} -t u@{DOMAIN} -M client.example".split()
     with tempfile.NamedTemporaryFile("w") as file:
-        if body:
-            print(raw_message(0).replace("\r", "") + body(size), end="", file=file, flush=True)
-        content = ["-F", file.name] if body else ["-l", str(size)]
-        subprocess.run(["smtp-source", *options, *content, f"127.0.0.1:{port}"], check=True)
+        print(raw_message(0).replace("\r", "") + body(size), end="", file=file, flush=True)
+        subprocess.run(["smtp-source", *options, "-F", file.name, f"127.0.0.1:{port}"], check=True)
 
 
 def http_request(body):

@@ -44,7 +44,7 @@ def _by_http(count, batch, clients):
     return beside_postfix(figures, count, lambda port: load.smtp_source(port, count, 4 * KB))
 
 
-def _by_smtp(count, size, body=None):
+def _by_smtp(count, size, body=load.newsletter):
     figures = rate_of_ecluse(count, lambda _: load.smtp_source(installation.SMTP_PORT, count, size, body))
     return beside_postfix(figures, count, lambda port: load.smtp_source(port, count, size, body))
 
@@ -66,7 +66,7 @@ def smtp_small(scale):
 
 def smtp_large(scale):
     """SMTP in and SMTP out, 100 KB of HTML"""
-    return _by_smtp(int(4000 * scale), 100 * KB, load.newsletter)
+    return _by_smtp(int(4000 * scale), 100 * KB)
 
 
 def smtp_attached(scale):
