@@ -75,6 +75,9 @@ class Listener:
 class Conversation:
     """One connection. A subclass says whose mail it takes, and what becomes of it."""
 
+    sender: str | None
+    _recipients: list[str]
+
     def __init__(self, listener: Listener, channel: Channel) -> None:
         self.services = listener.services
         self.channel = channel
@@ -232,8 +235,7 @@ class Conversation:
         self._reset()
 
     def _reset(self) -> None:
-        self.sender: str | None = None
-        self._recipients: list[str] = []
+        self.sender, self._recipients = None, []
 
 
 @contextlib.asynccontextmanager
