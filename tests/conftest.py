@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -80,6 +81,14 @@ def config(dsn, tmp_path):
 @pytest.fixture(scope="session")
 def authority(tmp_path_factory):
     return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture
+def no_collector():
+    """Only what is in no cycle is freed, as between a daemon's rare full collections."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ class Channel(asyncio.Protocol):
         self.client = ""  # Its IP address.
         self.is_encrypted = False
         self._speak = speak
+        self._task: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._unread = bytearray()
         self._replies = b""
@@ -110,11 +111,12 @@ class Channel(asyncio.Protocol):
     # The end.
 
     def hang_up(self, last_words: str) -> None:
-        if not self._task.cancelling():
+        if self._task and not self._task.cancelling():
             self._hold(last_words)
             self._task.cancel()
 
     def _close(self, _: object) -> None:
+        self._task = None  # Once cancelled, it keeps a traceback that leads back here.
         self._deadline.cancel()
         self._flush()
         self._transport.close()
@@ -137,7 +139,8 @@ class Channel(asyncio.Protocol):
             self._paused.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._task.cancel()
+        if self._task:
+            self._task.cancel()
 
     def pause_writing(self) -> None:
         self._writable.clear()

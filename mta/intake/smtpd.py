@@ -54,6 +54,7 @@ class Listener:
                 await conversation.run()
             finally:
                 self.conversations.remove(conversation)
+                conversation.commands.clear()  # A cycle, which would keep the buffers of its channel.
 
     async def stop(self) -> None:
         """A message that is being stored still gets its answer."""

@@ -1,4 +1,5 @@
 import asyncio
+import weakref
 
 import pytest
 
@@ -212,6 +213,13 @@ async def test_a_deadline_does_not_outlive_its_reply(client):
     await client.send(connection)
     await asyncio.sleep(0.55)
     assert connection.usable
+
+
+async def test_a_closed_connection_is_freed_at_once(client, no_collector):
+    await client.send(await client.dial())
+    closed = weakref.ref(client.opened[0])
+    await client.opened.pop().close()
+    await eventually(lambda: closed() is None)
 
 
 async def test_a_cancelled_transaction_ends_the_connection(client, receiver):

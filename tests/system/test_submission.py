@@ -5,6 +5,7 @@ import base64
 import contextlib
 import smtplib
 import ssl
+import weakref
 
 import dkim
 import pytest
@@ -142,6 +143,20 @@ async def test_beyond_loopback_a_password_needs_starttls(system, monkeypatch):
 
     [arrival] = await eventually(lambda: receiver.arrivals)
     assert b"with ESMTPSA;" in arrival.body
+
+
+async def test_a_conversation_that_has_ended_is_freed_at_once(system, monkeypatch, no_collector):
+    channels, serve = weakref.WeakSet(), smtpd.Listener.serve
+    monkeypatch.setattr(
+        smtpd.Listener, "serve", lambda port, channel: channels.add(channel) or serve(port, channel)
+    )
+    mta = await start_with_submission(system)
+    for last_words in (b"NOOP", b"QUIT"):
+        async with talking(mta.config.mta.submission) as talk:
+            assert (await talk.send("a@d.test")).startswith("250")
+            assert channels
+            await talk.say(last_words)
+        await eventually(lambda: not channels)
 
 
 async def test_refusals_name_their_cause_and_leave_the_connection_usable(system, monkeypatch):
