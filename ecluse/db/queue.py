@@ -26,8 +26,8 @@ _BY_KEY = {
 }
 
 
-def hot_link(config: Config) -> Link:
-    return Link(config, command_timeout=10.0, **_BY_KEY)
+def hot_link(config: Config, command_timeout: float = 10.0) -> Link:
+    return Link(config, command_timeout=command_timeout, **_BY_KEY)
 
 
 async def rehearse(link: Link, *names: str) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import asyncpg
 
 from ecluse.config import Config
-from ecluse.db.connect import Link
+from ecluse.db.queue import hot_link
 from mta.directory import lane_key
 from mta.schedule.lanes import Wake
 
@@ -21,14 +21,15 @@ SLICE = 2000
 
 _LANES = """
     SELECT pg_current_snapshot()::text, due.at, lane.id, route, domain, tenant, class, retry, public_id
-    FROM (SELECT) AS always LEFT JOIN (({due}) AS due (lane, at) JOIN lane ON lane.id = due.lane) ON true
+    FROM (SELECT) AS always
+    LEFT JOIN (({due}) AS due (lane, at) JOIN lane ON lane.id = ANY (ARRAY[due.lane])) ON true
 """
-_NEWS = _LANES.format(
+NEWS = _LANES.format(
     due="""SELECT lane, min(first_due) FROM tally_delta
            WHERE first_due IS NOT NULL AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
            GROUP BY 1"""
 )
-_SURVEY = _LANES.format(
+SURVEY = _LANES.format(
     due="""SELECT lane, min(at) FROM (
                SELECT lane, at FROM tallies WHERE state = 'queued' GROUP BY 1, 2 HAVING sum(n) > 0
            ) AS minutes GROUP BY 1"""
@@ -37,8 +38,7 @@ _SURVEY = _LANES.format(
 
 class Lookout:
     def __init__(self, config: Config, wake: Wake) -> None:
-        # With statistics from when the tables were empty, the planner would read every lane each time.
-        self._link = Link(config, command_timeout=30.0, enable_hashjoin="off", enable_mergejoin="off")
+        self._link = hot_link(config, command_timeout=30.0)
         self._wake = wake
         self._snapshot: str | None = None
         self._looked_at = 0.0
@@ -51,9 +51,9 @@ class Lookout:
         started = time.monotonic()
         if self._survey_wanted or started - self._looked_at > DELTAS_KEPT / 2:
             self._survey_wanted, self._looked_at = False, 0.0
-            rows = await self._link.fetch(_SURVEY)
+            rows = await self._link.fetch(SURVEY)
         else:
-            rows = await self._link.fetch(_NEWS, self._snapshot)
+            rows = await self._link.fetch(NEWS, self._snapshot)
         self._snapshot = rows[0][0]
         await self._wake_all(rows)
         # From the end of a slow survey, or each would call for another. The next sweep sees what it missed.

@@ -8,8 +8,10 @@ import pytest
 from ecluse.db.connect import connect
 from ecluse.db.migrate import migrate
 from ecluse.db.queue import SQL, hot_link
+from mta.schedule.lookout import NEWS, SURVEY
 
-BY_KEY = ["find_lanes", "claim", "next_due", "load", "hand_over", "settle", "still_claimed"]
+MOVES = ["find_lanes", "claim", "next_due", "load", "hand_over", "settle", "still_claimed"]
+BY_KEY = {name: SQL[name] for name in MOVES} | {"news": NEWS, "survey": SURVEY}
 FILL = """
     INSERT INTO lane (route, domain, tenant, class, retry, public_id)
     SELECT '', n, '', 0, false, '' FROM generate_series(1, {rows}) n;
@@ -42,10 +44,11 @@ async def test_no_hot_statement_reads_a_whole_table(config, history):
     for statement in history:
         await connection.execute(statement)
     found = {}
-    for name in BY_KEY:
-        nulls = ", ".join("NULL" for _ in set(re.findall(r"\$\d+", SQL[name])))
-        await link.execute(f"PREPARE {name} AS {SQL[name]}")
-        [plan] = json.loads(await link.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name} ({nulls})"))
+    for name, query in BY_KEY.items():
+        nulls = ", ".join("NULL" for _ in set(re.findall(r"\$\d+", query)))
+        await link.execute(f"PREPARE {name} AS {query}")
+        call = f"{name} ({nulls})" if nulls else name
+        [plan] = json.loads(await link.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {call}"))
         found[name] = list(whole_scans(plan["Plan"]))
     await connection.close()
     await link.close()
