@@ -14,6 +14,7 @@ from ecluse.db.migrate import migrate
 from ecluse.terms import EcluseError
 from ecluse.values import Secret
 from eclusectl.postgres import Cluster
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -131,6 +132,26 @@ async def test_a_gap_is_filled_and_a_newer_database_is_refused(config, package):
         await migrate(config, "one")
 
 
+async def test_a_migration_that_waits_for_a_backup_lets_others_write(config, package, monkeypatch):
+    monkeypatch.setattr("ecluse.db.migrate.LOCK_TIMEOUT", 0.2)
+    monkeypatch.setattr("ecluse.db.migrate.RETRY_AFTER", 0.05)
+    package("one", _001_a="CREATE TABLE a (n int)")
+    await migrate(config, "one")
+    package("one", _002_b="ALTER TABLE a ADD b int")
+    backup, writer = await connect(config), Link(config)
+    async with backup.transaction():
+        await backup.execute("TABLE a")
+        migrating = asyncio.create_task(migrate(config, "one"))
+        await eventually(
+            lambda: writer.fetch("SELECT FROM pg_locks WHERE relation = 'a'::regclass AND NOT granted")
+        )
+        await writer.execute("INSERT INTO a VALUES (1)")
+        assert not migrating.done()
+    assert await migrating == ["002_b.sql"]
+    await backup.close()
+    await writer.close()
+
+
 async def test_small_bodies_share_pages_and_those_of_an_older_database_stay_whole(config, package):
     text = b"".join(b"<tr><td style='padding:12px'>%d</td></tr>\r\n" % number for number in range(100))
     bodies = [text] * 100 + [random.Random(size).randbytes(size) for size in (7000, 100_000)]
@@ -149,7 +170,8 @@ async def test_small_bodies_share_pages_and_those_of_an_older_database_stay_whol
     await link.execute(store, bodies)
 
     assert [body for (body,) in await link.fetch("SELECT body FROM content ORDER BY id")] == bodies * 2
-    assert await link.fetchval(size) - before < before / 3
+    if await link.fetchval("SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name ~ 'toast_compression'"):
+        assert await link.fetchval(size) - before < before / 3
     await link.close()
 
 
