@@ -8,9 +8,11 @@ import uvloop
 
 from bench import installation, lab, load
 from bench.alone import megabytes
+from bench.installation import open_road
 from bench.paired import BATCH, KB
 from ecluse.db.connect import connect
 
+TURNS = 11
 SIZES = """
     SELECT sum(pg_total_relation_size(name))::float8, pg_database_size(current_database())
     FROM unnest(ARRAY['waiting', 'sending', 'tally', 'tally_delta']::regclass[]) AS name
@@ -19,11 +21,18 @@ SIZES = """
 
 def soak(scale):
     """20 minutes at full speed, with 20,000 to 40,000 queued, each message to a new address"""
-    with installation.running(installation.open_road()) as ecluse, lab.sink():
-        chance = random.Random(1)
-        quarters = [_quarter(ecluse, 300 * scale, chance) for _ in range(4)]
-    rates = [quarter["a second"] for quarter in quarters]
-    return {"the last quarter's rate, % of the first's": 100 * rates[-1] / rates[0]} | {
+    chance = random.Random(1)
+    with installation.running(open_road()) as aged:
+        with lab.sink():
+            quarters = [_quarter(aged, 300 * scale, chance) for _ in range(4)]
+            lab.wait_until(lambda: _count(aged, "queued") + _count(aged, "sending") == 0)
+        with installation.running(open_road(), second=True) as new:
+            turns = [[_turn(each, int(30_000 * scale), chance) for each in (aged, new)] for _ in range(TURNS)]
+    aged_seconds, new_seconds = map(sum, zip(*turns[1:], strict=True))  # The first warms the new one up.
+    return {
+        "the last quarter's rate, % of the first's": 100 * quarters[-1]["a second"] / quarters[0]["a second"],
+        "the rate afterwards, % of a new installation's": 100 * new_seconds / aged_seconds,
+    } | {
         f"quarter {number}, {name}": quarter[name]
         for name in quarters[0]
         for number, quarter in enumerate(quarters, 1)
@@ -31,19 +40,14 @@ def soak(scale):
 
 
 def _quarter(ecluse, seconds, chance):
-    def count(state):
-        return ecluse.client.get("/v1/status")["counts"][state]
-
-    started, delivered, before, loops = time.monotonic(), count("delivered"), ecluse.usage(), []
+    started, delivered, before, loops = time.monotonic(), _count(ecluse, "delivered"), ecluse.usage(), []
     while time.monotonic() < started + seconds:
         loops.append(_fixed_loop())
-        if count("queued") < 30_000:
-            # In no order, which is the worst for the history's index of addresses.
-            addresses = [f"{chance.getrandbits(48):x}@{lab.DOMAIN}" for _ in range(10_000)]
-            load.post(load.http_requests(addresses, 4 * KB, BATCH), 2)
+        if _count(ecluse, "queued") < 30_000:
+            load.post(_requests(10_000, chance), 2)
         else:
             time.sleep(1)
-    sent, elapsed = count("delivered") - delivered, time.monotonic() - started
+    sent, elapsed = _count(ecluse, "delivered") - delivered, time.monotonic() - started
     spent = {kind: (cpu - before[kind][0]) / sent * 1e6 for kind, (cpu, _) in ecluse.usage().items()}
     queue, database = uvloop.run(_sizes(ecluse.config))
     return {
@@ -55,6 +59,24 @@ def _quarter(ecluse, seconds, chance):
         "MB of queue tables": queue / 2**20,
         "bytes of database a message": database / (delivered + sent),
     }
+
+
+def _turn(ecluse, count, chance):
+    """Seconds for so many messages. Short turns give two installations the same machine."""
+    requests = _requests(count, chance)
+    with lab.sink(count) as server:
+        return lab.timed(server, lambda: load.post(requests, 2, ecluse.config.mta.http.port))[0]
+
+
+def _requests(count, chance):
+    """To addresses in no order, which is the worst for the history's index of them."""
+    return load.http_requests(
+        [f"{chance.getrandbits(48):x}@{lab.DOMAIN}" for _ in range(count)], 4 * KB, BATCH
+    )
+
+
+def _count(ecluse, state):
+    return ecluse.client.get("/v1/status")["counts"][state]
 
 
 def _fixed_loop():

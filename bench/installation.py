@@ -13,6 +13,7 @@ from pathlib import Path
 from bench import lab
 from ecluse import config as configuration
 from eclusectl.client import Client
+from eclusectl.ports import free_port
 from eclusectl.up import accepts_mail
 from statd.engine.core import LISTENING
 
@@ -72,7 +73,8 @@ class Installation:
 
 
 @contextlib.contextmanager
-def running(*rules, **changes):
+def running(*rules, second=False, **changes):
+    """A `second` one has other ports."""
     with tempfile.TemporaryDirectory(prefix="ecluse-") as name:
         path = Path(name, "serverConf.yaml")
         settings = {
@@ -81,6 +83,12 @@ def running(*rules, **changes):
             "smtp": {"allow_private_mx": True},
             "routes": {"default": {"ips": [{"helo": "out.sender.example"}]}},
         }
+        if second:
+            settings["mta"] |= {
+                "http": f"127.0.0.1:{free_port()}",
+                "submission": f"127.0.0.1:{free_port()}",
+            }
+            settings["statd"] = {"listen": f"127.0.0.1:{free_port()}", "metrics": f"127.0.0.1:{free_port()}"}
         path.write_text(json.dumps(settings | changes))
         with (
             Path(name, "log").open("w+") as log,

@@ -72,9 +72,9 @@ async def call(reader, writer, request):
         raise RuntimeError(answer.decode())
 
 
-def post(requests, clients):
+def post(requests, clients, port=HTTP_PORT):
     async def client(work):
-        reader, writer = await asyncio.open_connection("127.0.0.1", HTTP_PORT)
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for request in work:
             await call(reader, writer, request)
         writer.close()
