@@ -139,7 +139,7 @@ def idle(scale):
         time.sleep(15 * scale)
         before, started = ecluse.usage(), time.monotonic()
         time.sleep(60 * scale)
-        used = sum(cpu - before[kind][0] for kind, (cpu, _) in ecluse.usage().items())
+        used = sum(ecluse.cpu_since(before).values())
         return 100 * used / (time.monotonic() - started)
 
     with installation.running(open_road(), CAPPED) as ecluse, lab.sink():

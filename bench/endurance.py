@@ -48,7 +48,7 @@ def _quarter(ecluse, seconds, chance):
         else:
             time.sleep(1)
     sent, elapsed = _count(ecluse, "delivered") - delivered, time.monotonic() - started
-    spent = {kind: (cpu - before[kind][0]) / sent * 1e6 for kind, (cpu, _) in ecluse.usage().items()}
+    spent = {kind: cpu / sent * 1e6 for kind, cpu in ecluse.cpu_since(before).items()}
     queue, database = uvloop.run(_sizes(ecluse.config))
     return {
         "a second": sent / elapsed,

@@ -71,6 +71,10 @@ class Installation:
                 )
         return totals
 
+    def cpu_since(self, before):
+        """CPU seconds by kind of process, since that `usage`."""
+        return {kind: cpu - before[kind][0] for kind, (cpu, _) in self.usage().items()}
+
 
 @contextlib.contextmanager
 def running(*rules, second=False, **changes):

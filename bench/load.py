@@ -15,27 +15,35 @@ from bench.installation import HTTP_PORT, TOKEN
 from bench.lab import DOMAIN
 
 SENDER = "news@sender.example"
+RECIPIENT = f"u@{DOMAIN}"
 CLIENTS = 20
 
 
-def raw_message(size, recipient=f"u@{DOMAIN}"):
+def raw_message(size, recipient=RECIPIENT):
     """A short header, then `size` bytes of HTML."""
-    head = f"From: <{SENDER}>\r\nTo: <{recipient}>\r\nSubject: A message for the bench\r\n\r\n"
-    return head + newsletter(size).replace("\n", "\r\n")
+    return _head(recipient) + _body(size)
+
+
+def _head(recipient):
+    return f"From: <{SENDER}>\r\nTo: <{recipient}>\r\nSubject: A message for the bench\r\n\r\n"
+
+
+@functools.cache
+def _body(size):
+    return newsletter(size).replace("\n", "\r\n")
 
 
 def recipients(count, domain=DOMAIN):
     return [f"{number}u@{domain}" for number in range(count)]
 
 
-@functools.cache
 def newsletter(size):
     """HTML around words in no order, which compresses less than real prose would."""
     chance = random.Random(1)
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(2000)]
     cell = '<tr><td style="padding:12px;font:16px/1.5 Helvetica,sans-serif;color:#222">\n{}\n</td></tr>\n'
     cells = (cell.format(" ".join(chance.choices(words, k=12))) for _ in range(size // 150))
-    return "".join(cells)[:size].rpartition("\n")[0] + "\n" if size else ""
+    return "".join(cells)[:size].rpartition("\n")[0] + "\n"
 
 
 def attachment(size):
@@ -45,9 +53,9 @@ def attachment(size):
 
 def smtp_source(port, count, size, body=newsletter):
     """Postfix's own client, on 20 reused connections. `body` makes one of that size."""
-    options = f"-d -N -s {CLIENTS} -m {count} -f {SENDER} -t u@{DOMAIN} -M client.example".split()
+    options = f"-d -N -s {CLIENTS} -m {count} -f {SENDER} -t {RECIPIENT} -M client.example".split()
     with tempfile.NamedTemporaryFile("w") as file:
-        print(raw_message(0).replace("\r", "") + body(size), end="", file=file, flush=True)
+        print(_head(RECIPIENT).replace("\r", "") + body(size), end="", file=file, flush=True)
         subprocess.run(["smtp-source", *options, "-F", file.name, f"127.0.0.1:{port}"], check=True)
 
 

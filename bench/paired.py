@@ -20,9 +20,7 @@ def rate_of_ecluse(count, submit, *rules, sink=lab.sink, **changes):
         os.sync()
         before = ecluse.usage()
         seconds, busy = lab.timed(server, lambda: submit(ecluse))
-        spent = {
-            kind: cpu - before[kind][0] for kind, (cpu, _) in ecluse.usage().items() if kind != "eclusectl"
-        }
+        spent = {kind: cpu for kind, cpu in ecluse.cpu_since(before).items() if kind != "eclusectl"}
     spent |= {
         "the client, the sink and the rest": busy - sum(spent.values()),
         "idle": seconds * os.cpu_count() - busy,
